@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"mpshare.dev/mpshare/internal/cli"
+	"mpshare.dev/mpshare/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

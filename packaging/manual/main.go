@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 
-	"mpshare.dev/mpshare/internal/cli"
+	"mpshare.dev/mpshare/cli"
 	"mpshare.dev/mpshare/internal/version"
 )
 

@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"mpshare.dev/mpshare/internal/doctor"
 	"mpshare.dev/mpshare/tests/harness"
 )
 
@@ -23,7 +22,7 @@ import (
 func awaitDiagnosis(n *harness.Node, status int, codes ...string) (said string) {
 	n.Eventually(func(c *assert.CollectT) {
 		result := n.Exec("mpshare", "doctor", "-o", "json")
-		var report doctor.Report
+		var report harness.DoctorReport
 		require.NoError(c, json.Unmarshal([]byte(result.Stdout), &report), result)
 		var found []string
 		said = ""

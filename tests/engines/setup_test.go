@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"mpshare.dev/mpshare/internal/doctor"
 	"mpshare.dev/mpshare/tests/harness"
 )
 
@@ -78,7 +77,7 @@ func cut(t *testing.T, path, pattern string) {
 
 // engineFindings returns the code that doctor has for each engine with a problem.
 func engineFindings(t *testing.T, n *harness.Node) map[string]string {
-	var report doctor.Report
+	var report harness.DoctorReport
 	result := n.Exec("mpshare", "doctor", "-o", "json")
 	require.NoError(t, json.Unmarshal([]byte(result.Stdout), &report), result)
 	codes := map[string]string{}

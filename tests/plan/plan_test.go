@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
-	"mpshare.dev/mpshare/internal/cli"
+	"mpshare.dev/mpshare/cli"
 )
 
 var update = flag.Bool("update", false, "rewrite the output that the scripts expect")

@@ -15,7 +15,7 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/setup"
+	"mpshare.dev/mpshare/cli/internal/setup"
 )
 
 // setupRun is one run of the command.

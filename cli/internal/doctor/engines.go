@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"strings"
 
-	"mpshare.dev/mpshare/internal/setup"
+	"mpshare.dev/mpshare/cli/internal/setup"
 )
 
 const dockerSocket = "/run/docker.sock"

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/setup"
+	"mpshare.dev/mpshare/cli/internal/setup"
 )
 
 func codesOf(findings []Finding) (codes []string) {
@@ -96,7 +96,7 @@ func shippedSource(t *testing.T, dir string) string {
 }
 
 func TestTroubleshootingPageHasTheRealMessagesAndCodes(t *testing.T) {
-	page, err := os.ReadFile("../../docs/troubleshooting.md")
+	page, err := os.ReadFile("../../../docs/troubleshooting.md")
 	require.NoError(t, err)
 	keys := func(from, to string) (keys []string) {
 		_, section, _ := strings.Cut(string(page), from)
@@ -110,7 +110,7 @@ func TestTroubleshootingPageHasTheRealMessagesAndCodes(t *testing.T) {
 		return keys
 	}
 
-	source := shippedSource(t, "../..")
+	source := shippedSource(t, "../../..")
 	for _, message := range keys("## The request is refused", "## CUDA's errors") {
 		assert.True(t, strings.Contains(source, message), "no program prints %q", message)
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"mpshare.dev/mpshare/internal/launch"
+	"mpshare.dev/mpshare/cli/internal/run"
 	"mpshare.dev/mpshare/internal/request"
 )
 
@@ -43,17 +43,17 @@ if it got no share, 126 if it can't be run, and 127 if it was not found.`,
 	}
 	cmd.Flags().StringVar(&name, "name", "", "the share's `name` in status and metrics (default: the command's)")
 	cmd.Flags().StringVar(&user, "user", "", "run as this `user`, a name or a uid (default: who called sudo)")
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return failWith(launch.StatusFailed, err) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return failWith(run.StatusFailed, err) })
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		options := launch.Options{Socket: g.socket, Annotations: requestOf(cmd.Flags()), Name: name, Command: args}
+		options := run.Options{Socket: g.socket, Annotations: requestOf(cmd.Flags()), Name: name, Command: args}
 		err := checkRun(options)
 		if err == nil {
-			options.User, err = launch.FindUser(user)
+			options.User, err = run.FindUser(user)
 		}
 		if err != nil {
-			return failWith(launch.StatusFailed, err)
+			return failWith(run.StatusFailed, err)
 		}
-		return failWith(launch.Run(cmd.Context(), options))
+		return failWith(run.Run(cmd.Context(), options))
 	}
 	return cmd
 }
@@ -69,7 +69,7 @@ func requestOf(flags *pflag.FlagSet) map[string]string {
 	return request.Lone(annotations, os.Environ())
 }
 
-func checkRun(options launch.Options) error {
+func checkRun(options run.Options) error {
 	if len(options.Command) == 0 {
 		return errors.New("run needs a command, as in: mpshare run --memory 4Gi -- python3 train.py")
 	}
@@ -90,7 +90,7 @@ func failWith(status int, err error) error {
 
 func newKeeperCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: launch.KeeperCommand, Hidden: true, Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error { return launch.Keep(args[0]) },
+		Use: run.KeeperCommand, Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error { return run.Keep(args[0]) },
 	}
 }

@@ -1,4 +1,4 @@
-// Package launch runs a plain host command in a share.
+// Package run runs a plain host command in a share.
 //
 // Three processes take part. The front is the one that the user started: it books the
 // share, passes signals on, and stops and ends as the command does. Its child, the keeper,
@@ -6,7 +6,7 @@
 // keeper adopts orphans, and stays until the last of them has ended, however long after
 // the front that is. Its child is the command. All three are in the caller's process group,
 // so pipelines and the terminal work as they would for the command alone.
-package launch
+package run
 
 import (
 	"context"

@@ -10,7 +10,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/refusal"
-	"mpshare.dev/mpshare/internal/setup"
+	"mpshare.dev/mpshare/cli/internal/setup"
 )
 
 // wantsPlugin reports whether pods may be run here. A host with Docker has a containerd that runs none.

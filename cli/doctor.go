@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"mpshare.dev/mpshare/internal/config"
-	"mpshare.dev/mpshare/internal/doctor"
-	"mpshare.dev/mpshare/internal/launch"
+	"mpshare.dev/mpshare/cli/internal/doctor"
+	"mpshare.dev/mpshare/cli/internal/run"
 	"mpshare.dev/mpshare/internal/spelling"
 	"mpshare.dev/mpshare/internal/text"
 )
@@ -112,7 +112,7 @@ func saveBundle(ctx context.Context, cmd *cobra.Command, report doctor.Report, p
 	if err != nil {
 		return fmt.Errorf("write the bundle: %w; name another file", err)
 	}
-	if caller, err := launch.FindUser(""); err == nil {
+	if caller, err := run.FindUser(""); err == nil {
 		_ = file.Chown(int(caller.Credential.Uid), int(caller.Credential.Gid)) // Some file systems have no owners.
 	}
 	_, err = archive.WriteTo(file)

@@ -1,4 +1,4 @@
-package launch
+package run
 
 import (
 	"encoding/gob"

@@ -1,4 +1,4 @@
-module mpshare.dev/mpshare/hook/nomad
+module mpshare.dev/mpshare/plugin/nomad
 
 go 1.26.0
 

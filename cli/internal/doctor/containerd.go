@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/setup"
+	"mpshare.dev/mpshare/cli/internal/setup"
 )
 
 const dumpTimeout = 20 * time.Second

@@ -59,7 +59,7 @@ func setUpEngine(t *testing.T, h Host, engine string) (map[string]string, string
 }
 
 func shippedConfig(t *testing.T, name string) string {
-	data, err := os.ReadFile(filepath.Join("../../configs", name))
+	data, err := os.ReadFile(filepath.Join("../../../configs", name))
 	require.NoError(t, err)
 	return string(data)
 }
