@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"mpshare.dev/mpshare/internal/nodefile"
 )
 
 func newGPUsCommand(g *globals) *cobra.Command {
@@ -26,7 +28,7 @@ func newGPUsCommand(g *globals) *cobra.Command {
 			return errors.New(strings.TrimPrefix(status.Problem, "mpshare: "))
 		}
 		if *output != formatTable {
-			return printData(cmd.OutOrStdout(), *output, status.Node().File())
+			return printData(cmd.OutOrStdout(), *output, nodefile.From(status.Node()))
 		}
 		rows := [][]string{{"GPU", "MODEL", "MEMORY", "SMS", "CAPABILITY", "UUID"}}
 		for _, gpu := range status.GPUs {

@@ -9,8 +9,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/manifest"
-	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/nodefile"
 	"mpshare.dev/mpshare/internal/plan"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/text"
@@ -89,7 +90,7 @@ func (o *planOptions) run(cmd *cobra.Command, paths []string) (refused bool, err
 func (o *planOptions) target(cmd *cobra.Command) (cfg config.Config, target *plan.Node, err error) {
 	cfg = config.Default()
 	if o.configFile != "" {
-		if cfg, err = config.Load(o.configFile); err != nil {
+		if cfg, err = configfile.Load(o.configFile); err != nil {
 			return cfg, nil, err
 		}
 	}
@@ -102,7 +103,7 @@ func (o *planOptions) target(cmd *cobra.Command) (cfg config.Config, target *pla
 	if o.nodeFile == "" {
 		return o.liveTarget(cmd.Context(), cfg)
 	}
-	n, err := node.Load(o.nodeFile)
+	n, err := nodefile.Load(o.nodeFile)
 	if err != nil {
 		return cfg, nil, err
 	}

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/plan"
@@ -22,7 +23,7 @@ func planTable(result plan.Result, cfg config.Config, n *plan.Node) string {
 	return strings.Join(slices.DeleteFunc(sections, func(section string) bool { return section == "" }), "\n")
 }
 
-func planGrants(entries []plan.Entry, gpus []placement.GPU) string {
+func planGrants(entries []plan.Entry, gpus []booking.GPU) string {
 	indexes := map[string]string{}
 	for _, gpu := range gpus {
 		indexes[gpu.UUID] = strconv.Itoa(gpu.Index)
@@ -54,7 +55,7 @@ func planGrants(entries []plan.Entry, gpus []placement.GPU) string {
 	return formatRows(rows)
 }
 
-func planBars(gpus []placement.GPU, cfg config.Config) string {
+func planBars(gpus []booking.GPU, cfg config.Config) string {
 	const width = 16
 	bar := func(part, whole int64, unit string) string {
 		return fmt.Sprintf("%s %d/%d%s", text.Bar(part, whole, width), part, whole, unit)

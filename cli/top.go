@@ -16,7 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 // minInterval is well under the second at which mpsd measures.
@@ -76,7 +76,7 @@ type reading struct {
 func poll(ctx context.Context, g *globals, interval time.Duration) <-chan reading {
 	readings, client := make(chan reading), api.NewClient(g.socket)
 	go func() {
-		for service.Sleep(ctx, interval) {
+		for wait.Sleep(ctx, interval) {
 			call, cancel := context.WithTimeout(ctx, callTimeout)
 			status, err := client.Status(call)
 			cancel()

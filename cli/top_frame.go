@@ -79,8 +79,8 @@ func topFrame(status api.Status, width int) []frameLine {
 	return lines
 }
 
-func endingLine(ended api.Ending) string {
-	return strings.TrimSpace(endings(api.Status{Ended: []api.Ending{ended}}))
+func endingLine(ended api.KillEvent) string {
+	return strings.TrimSpace(endings(api.Status{Ended: []api.KillEvent{ended}}))
 }
 
 func gpuRows(status api.Status, gpu api.GPUStatus) []topRow {

@@ -30,7 +30,7 @@ func gate(ctx context.Context, h host, target edits.Gate, stdin io.Reader) error
 	if err != nil {
 		return err
 	}
-	err = api.NewClient(target.Socket).AdmitPatiently(ctx, api.AdmitRequest{
+	err = api.NewClient(target.Socket).AdmitWithRetry(ctx, api.AdmitRequest{
 		Holder:    target.Holder,
 		Container: api.Container{ID: state.ID, Name: target.Container, PID: state.Pid, GPUs: target.GPUs, Spec: edits.Describe(&spec)},
 	})

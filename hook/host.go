@@ -28,7 +28,7 @@ func thisHost() host {
 
 func (h host) book(req api.BookRequest) (*edits.Grant, error) {
 	client := api.NewClient(h.socket)
-	grant, err := client.BookPatiently(context.Background(), req)
+	grant, err := client.BookWithRetry(context.Background(), req)
 	if api.IsUnreachable(err) && client.IsForbidden() {
 		return nil, refusal.New(refusal.NotReady, "a rootless engine can't get a share, as mpsd answers root only; run the engine as root")
 	}

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"time"
 
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -47,7 +47,7 @@ func (d *daemon) serveHealth(ctx context.Context, address string) {
 		if !warned {
 			d.log.WithError(err).Error("can't serve metrics; free the port or change -metrics-address")
 		}
-		if !service.Sleep(ctx, listenRetry) {
+		if !wait.Sleep(ctx, listenRetry) {
 			return
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/version"
@@ -57,7 +58,7 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	if os.Geteuid() != 0 {
 		return errors.New("mpsd must run as root")
 	}
-	cfg, err := config.Load(options.ConfigFile)
+	cfg, err := configfile.Load(options.ConfigFile)
 	if err != nil {
 		return err
 	}
@@ -132,13 +133,12 @@ func assemble(ctx context.Context, cfg config.Config, options Options, log logru
 	if err != nil {
 		return nil, err
 	}
-	doze := service.NewDoze()
 	d := &daemon{config: cfg, log: log, plugins: sessions{mark: filepath.Join(options.StateDir, "plugin-seen")}}
-	if d.fleet, err = fleet.New(ctx, fleet.Options{Config: cfg, StateDir: options.StateDir, Ledger: book, CDI: specs, Doze: doze, Log: log}); err != nil {
+	if d.fleet, err = fleet.New(ctx, fleet.Options{Config: cfg, StateDir: options.StateDir, Ledger: book, CDI: specs, Log: log}); err != nil {
 		return nil, err
 	}
 	d.shares, err = shares.Open(ctx, shares.Options{
-		Config: cfg, Store: book, Hardware: d.fleet, Specs: specs, Doze: doze, Log: log,
+		Config: cfg, Store: book, Hardware: d.fleet, Specs: specs, Log: log,
 		Socket: api.SocketIn(options.StateDir), GateProgram: filepath.Join(options.HookDir, edits.GateProgram),
 	})
 	if err != nil {
@@ -148,6 +148,6 @@ func assemble(ctx context.Context, cfg config.Config, options Options, log logru
 		d.shares.AwaitRebuild(rebuildTimeout)
 	}
 	d.metrics = metrics.New(d.status)
-	d.watchdog = watchdog.New(watchdog.Options{Enforcement: cfg.Enforcement, Fleet: d.fleet, Shares: d.shares, Doze: doze, Log: log, OnEnding: d.metrics.Ended})
+	d.watchdog = watchdog.New(watchdog.Options{Enforcement: cfg.Enforcement, Fleet: d.fleet, Shares: d.shares, Log: log, OnEnding: d.metrics.Ended})
 	return d, nil
 }

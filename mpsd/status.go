@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/internal/version"
@@ -20,7 +20,7 @@ func (d *daemon) status() api.Status {
 	view, report, rebuilding := d.fleet.View(), d.watchdog.Report(), d.shares.Rebuilding()
 	status := api.Status{
 		Version: version.Version, Starting: view.Starting || rebuilding != nil, Driver: view.Driver, Drained: view.Drained, DrainedFor: view.DrainedFor,
-		Plugin: d.plugins.status(), Config: d.config, Ended: append([]api.Ending{}, report.Ended...),
+		Plugin: d.plugins.status(), Config: d.config, Ended: append([]api.KillEvent{}, report.Ended...),
 		GPUs: []api.GPUStatus{}, Pools: []api.PoolStatus{}, Shares: []api.ShareStatus{},
 	}
 	if view.Library != nil {
@@ -76,7 +76,7 @@ func poolStatus(pool *mps.Pool, state mps.State) api.PoolStatus {
 	return status
 }
 
-func gpuStatus(now placement.GPU, g fleet.GPU, report watchdog.Report) api.GPUStatus {
+func gpuStatus(now booking.GPU, g fleet.GPU, report watchdog.Report) api.GPUStatus {
 	status := api.GPUStatus{
 		GPU: now, BookedMiB: now.Booked.Memory, Ready: now.Unusable == "" && now.Closed == nil, Problem: now.Unusable,
 		Draining: g.Draining, Held: g.MPS != nil, Exclusive: g.Exclusive, CDIName: g.CDIName,
@@ -103,11 +103,12 @@ func gpuStatus(now placement.GPU, g fleet.GPU, report watchdog.Report) api.GPUSt
 	return status
 }
 
-func shareStatus(h ledger.Holder, share placement.Share, report watchdog.Report) api.ShareStatus {
+func shareStatus(h ledger.Holder, share booking.Share, report watchdog.Report) api.ShareStatus {
 	id := watchdog.ShareID{Holder: h.Key(), Name: share.Name}
 	status := api.ShareStatus{
 		Kind: h.Kind, ID: h.ID, Namespace: h.Namespace, Pod: h.Name, Claim: h.Claim, Container: share.Name, GPUs: share.UUIDs(),
-		Compute: share.Compute, Ceiling: share.Ceiling, Running: []string{}, BookedAt: h.BookedAt, Overruns: report.Overruns[id],
+		Compute: share.Compute, Ceiling: share.Ceiling, CeilingLoweredFrom: share.CeilingLoweredFrom,
+		Running: []string{}, BookedAt: h.BookedAt, Overruns: report.Overruns[id],
 	}
 	for _, slice := range share.Slices {
 		status.Slices = append(status.Slices, api.SliceStatus{

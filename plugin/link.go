@@ -7,7 +7,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/refusal"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -69,7 +69,7 @@ func (l *link) note(err error) {
 // keepLink reconciles with mpsd, and again whenever it has been away: it may have lost its ledger.
 func (h *handler) keepLink(ctx context.Context) {
 	lastError := ""
-	for delay := time.Duration(0); service.Sleep(ctx, delay); {
+	for delay := time.Duration(0); wait.Sleep(ctx, delay); {
 		delay = probeInterval
 		err := h.probe(ctx)
 		if err == nil {

@@ -17,6 +17,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -50,7 +51,7 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	client := api.NewClient(options.Socket)
 	var delay time.Duration
 	var lastError string
-	for service.Sleep(ctx, delay) {
+	for wait.Sleep(ctx, delay) {
 		h := &handler{client: client, skip: skip, log: log, link: newLink()}
 		err := h.serve(ctx, options.NRISocket, launched)
 		if ctx.Err() != nil {

@@ -75,7 +75,7 @@ func stop(log logrus.FieldLogger, id string, first proc.ID, reason error) {
 	err := errors.New("its pid is another process's here")
 	// The cgroup's name proves that the pid means here what it did to the runtime.
 	if cgroup, _ := proc.Cgroup(first.PID); strings.Contains(cgroup, id) {
-		first.Tell(reason.Error())
+		first.WriteStderr(reason.Error())
 		err = first.Signal(unix.SIGKILL)
 	}
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 )
 
 // skipList is the config's skipContainers. The plugin reads it itself, so that a sidecar starts even when mpsd is down.
@@ -24,7 +25,7 @@ type skipList struct {
 // newSkipList doesn't fail on a broken file: without the plugin, annotated pods would start bare.
 func newSkipList(path string, log logrus.FieldLogger) *skipList {
 	s := &skipList{path: path, log: log, patterns: config.Default().SkipContainers}
-	_, err := config.Load(path)
+	_, err := configfile.Load(path)
 	s.guessed = err != nil
 	s.current()
 	return s
@@ -50,7 +51,7 @@ func (s *skipList) current() []string {
 		return s.patterns
 	}
 	s.read = info
-	if cfg, err := config.Load(s.path); err != nil {
+	if cfg, err := configfile.Load(s.path); err != nil {
 		s.log.WithError(err).Warn("keeping skipContainers as it was")
 	} else {
 		s.patterns, s.guessed = cfg.SkipContainers, false

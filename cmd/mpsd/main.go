@@ -3,9 +3,9 @@ package main
 
 import (
 	"context"
-	"flag"
 
 	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
@@ -15,11 +15,14 @@ import (
 
 func main() {
 	var options mpsd.Options
-	flag.StringVar(&options.ConfigFile, "config", config.DefaultPath, "the config `file`")
-	flag.StringVar(&options.StateDir, "state-dir", api.DefaultStateDir, "the `folder` for the socket, the ledger and MPS's pipes")
-	flag.StringVar(&options.HookDir, "hook-dir", "", "the `folder` on the host that has mpshare-hook (default: mpsd's own)")
-	flag.StringVar(&options.CDIDir, "cdi-dir", "/run/cdi", "the `folder` for CDI specs, which the runtime must read")
-	flag.StringVar(&options.MetricsAddress, "metrics-address", "127.0.0.1:9402", "the `address` for /metrics, /healthz and /readyz; empty for none")
-	service.UseOneThread()
-	service.Main(func(ctx context.Context, log *logrus.Logger) error { return mpsd.Run(ctx, options, log) })
+	cmd := &cobra.Command{Use: "mpsd", Short: "Own a node's GPUs, its ledger of shares and its MPS daemons"}
+	flags := cmd.Flags()
+	flags.StringVar(&options.ConfigFile, "config", config.DefaultPath, "the config `file`")
+	flags.StringVar(&options.StateDir, "state-dir", api.DefaultStateDir, "the `folder` for the socket, the ledger and MPS's pipes")
+	flags.StringVar(&options.HookDir, "hook-dir", "", "the `folder` on the host that has mpshare-hook (default: mpsd's own)")
+	flags.StringVar(&options.CDIDir, "cdi-dir", "/run/cdi", "the `folder` for CDI specs, which the runtime must read")
+	flags.StringVar(&options.MetricsAddress, "metrics-address", "127.0.0.1:9402", "the `address` for /metrics, /healthz and /readyz; empty for none")
+	service.Main(service.Command(cmd, func(ctx context.Context, log *logrus.Logger) error {
+		return mpsd.Run(ctx, options, log)
+	}))
 }

@@ -3,11 +3,11 @@ package main
 
 import (
 	"context"
-	"flag"
 	"io"
 
 	nri "github.com/containerd/nri/pkg/api"
 	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
@@ -17,10 +17,13 @@ import (
 
 func main() {
 	var options plugin.Options
-	flag.StringVar(&options.ConfigFile, "config", config.DefaultPath, "mpsd's config `file`, for skipContainers")
-	flag.StringVar(&options.Socket, "socket", api.DefaultSocket, "mpsd's `socket`")
-	flag.StringVar(&options.NRISocket, "nri-socket", nri.DefaultSocketPath, "the runtime's NRI `socket`")
+	cmd := &cobra.Command{Use: "mpshare-nri", Short: "Give annotated pods their GPU shares, as containerd's NRI plugin"}
+	flags := cmd.Flags()
+	flags.StringVar(&options.ConfigFile, "config", config.DefaultPath, "mpsd's config `file`, for skipContainers")
+	flags.StringVar(&options.Socket, "socket", api.DefaultSocket, "mpsd's `socket`")
+	flags.StringVar(&options.NRISocket, "nri-socket", nri.DefaultSocketPath, "the runtime's NRI `socket`")
 	logrus.SetOutput(io.Discard) // NRI's stub logs each step of each attempt to connect there.
-	service.UseOneThread()
-	service.Main(func(ctx context.Context, log *logrus.Logger) error { return plugin.Run(ctx, options, log) })
+	service.Main(service.Command(cmd, func(ctx context.Context, log *logrus.Logger) error {
+		return plugin.Run(ctx, options, log)
+	}))
 }

@@ -3,9 +3,9 @@ package api
 import (
 	"time"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -29,7 +29,7 @@ type Status struct {
 	Pools      []PoolStatus  `json:"pools"`
 	Shares     []ShareStatus `json:"shares"`
 	// Ended lists the latest processes that mpsd ended, oldest first.
-	Ended  []Ending      `json:"ended"`
+	Ended  []KillEvent   `json:"ended"`
 	Config config.Config `json:"config"`
 }
 
@@ -41,7 +41,7 @@ type PluginStatus struct {
 
 // GPUStatus is one GPU.
 type GPUStatus struct {
-	placement.GPU
+	booking.GPU
 	BookedMiB size.MiB `json:"bookedMiB"`
 	// Ready means that it takes shares. Otherwise Problem says why not.
 	Ready    bool   `json:"ready"`
@@ -97,6 +97,8 @@ type ShareStatus struct {
 	Slices    []SliceStatus `json:"slices"`
 	Compute   int           `json:"compute"`
 	Ceiling   int           `json:"ceiling"`
+	// CeilingLoweredFrom is set if the share's memory is too small for a context at that ceiling.
+	CeilingLoweredFrom int `json:"ceilingLoweredFrom,omitempty"`
 	// Taken means that a container has started in it, and Running names those in it now.
 	Taken    bool      `json:"taken"`
 	Running  []string  `json:"running"`
@@ -129,8 +131,8 @@ const (
 	CauseBypass  Cause = "bypass"
 )
 
-// Ending records a process that mpsd ended.
-type Ending struct {
+// KillEvent records a process that mpsd ended.
+type KillEvent struct {
 	At        time.Time `json:"at"`
 	Cause     Cause     `json:"cause"`
 	Holder    Holder    `json:"holder,omitzero"`
@@ -150,8 +152,8 @@ func (s Status) Node() node.Node {
 }
 
 // Placement returns the GPUs as placement would see them now.
-func (s Status) Placement() []placement.GPU {
-	gpus := make([]placement.GPU, len(s.GPUs))
+func (s Status) Placement() []booking.GPU {
+	gpus := make([]booking.GPU, len(s.GPUs))
 	for i, gpu := range s.GPUs {
 		gpus[i] = gpu.GPU
 	}

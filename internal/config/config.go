@@ -1,4 +1,4 @@
-// Package config reads the operator's settings. Every key is optional, and an unknown one is an error.
+// Package config has the operator's settings and their defaults. Package configfile reads them.
 package config
 
 import (
@@ -11,7 +11,7 @@ import (
 // DefaultPath is where the settings are, if there are any.
 const DefaultPath = "/etc/mpshare/config.yaml"
 
-// Config is a node's settings. Its JSON form is for mpsd's API; Parse reads the file's form.
+// Config is a node's settings. Its JSON form is for mpsd's API; package configfile reads the file's form.
 type Config struct {
 	GPUs              Selection   `json:"gpus"`
 	Pools             Pools       `json:"pools"`

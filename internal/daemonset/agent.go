@@ -15,7 +15,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -62,14 +62,14 @@ func RunAgent(ctx context.Context, options AgentOptions, log logrus.FieldLogger)
 		return err
 	}
 	a := &agent{AgentOptions: options, log: log, cluster: c, mpsd: api.NewClient(options.Socket), started: time.Now()}
-	bell := service.NewBell()
+	bell := wait.NewTrigger()
 	go c.watch(ctx, log, "/api/v1/nodes", a.Node, func(node object) {
 		a.operator.Store(new(operatorNeed(node.Metadata.Labels)))
-		bell.Ring()
+		bell.Fire()
 	})
 	go c.watch(ctx, log, c.path("configmaps"), a.Release.requestMap(), func(configMap object) {
 		a.request.Store(new(uninstallRequest(configMap.Data[requestKey])))
-		bell.Ring()
+		bell.Fire()
 	})
 	problems := problemLog{log: log, what: "can't bring the node's drain up to date"}
 	for bell.Wait(ctx, lookInterval) {

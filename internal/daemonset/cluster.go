@@ -21,7 +21,7 @@ import (
 
 	"github.com/sirupsen/logrus"
 
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -134,7 +134,7 @@ func (c *cluster) watch(ctx context.Context, log logrus.FieldLogger, collection,
 			return
 		}
 		problems.note(err)
-		service.Sleep(ctx, retryDelay)
+		wait.Sleep(ctx, retryDelay)
 	}
 }
 

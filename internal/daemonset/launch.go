@@ -12,7 +12,7 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
-	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/edits"
 )
 
@@ -28,7 +28,7 @@ var hostFiles = []string{configName, edits.GateProgram, "nvidia-cdi-hook", "mpsh
 // Launch copies the image's programs and the config into hostDir, and replaces this process
 // with mpsd, on the host. Only there can the MPS daemons that it starts outlive the pod.
 func Launch(hostDir, configFile string, mpsdArgs []string) error {
-	if _, err := config.Load(configFile); err != nil {
+	if _, err := configfile.Load(configFile); err != nil {
 		return err
 	}
 	self, err := os.Executable()

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/text"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -64,7 +64,7 @@ func Uninstall(ctx context.Context, release Release, timeout time.Duration, clai
 	waiting, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var left []string
-	for service.Sleep(waiting, lookInterval) {
+	for wait.Sleep(waiting, lookInterval) {
 		latest, err := c.undrained(ctx, release, request)
 		if claims && err == nil && len(latest) == 0 {
 			latest, err = c.claimed(ctx)

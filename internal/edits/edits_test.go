@@ -8,16 +8,16 @@ import (
 	"github.com/stretchr/testify/require"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
 )
 
 var (
-	gpus = []placement.GPU{
+	gpus = []booking.GPU{
 		{GPU: node.GPU{UUID: "GPU-a", Memory: 23034}}, {GPU: node.GPU{UUID: "GPU-b", Memory: 15360}},
 		{GPU: node.GPU{UUID: "MIG-c", Memory: 47488}}, {GPU: node.GPU{UUID: "MIG-d", Memory: 9984}},
 	}
-	halfAnL4 = placement.Share{Slices: []placement.Slice{{UUID: "GPU-a", Memory: 11453}}, Ceiling: 50}
+	halfAnL4 = booking.Share{Slices: []booking.Slice{{UUID: "GPU-a", Memory: 11453}}, Ceiling: 50}
 )
 
 func TestVariablesOfHalfAnL4(t *testing.T) {
@@ -29,12 +29,12 @@ func TestVariablesOfHalfAnL4(t *testing.T) {
 }
 
 func TestVariablesOfUnlikeGPUs(t *testing.T) {
-	cards := placement.Share{Slices: []placement.Slice{{UUID: "GPU-a", Memory: 11453}, {UUID: "GPU-b", Memory: 7616}}, LowPriority: true}
+	cards := booking.Share{Slices: []booking.Slice{{UUID: "GPU-a", Memory: 11453}, {UUID: "GPU-b", Memory: 7616}}, LowPriority: true}
 	assert.Subset(t, Env(cards, gpus, true), []string{
 		"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=11453M,1=7616M", "MPSHARE_GRANTED_MEMORY=7616", "MPSHARE_GRANTED_FRACTION=0.462",
 		"CUDA_MPS_CLIENT_PRIORITY=1", "CUDA_VISIBLE_DEVICES=GPU-a,GPU-b",
 	})
-	devices := placement.Share{Slices: []placement.Slice{{UUID: "MIG-c", Memory: 23680}, {UUID: "MIG-d", Memory: 4928}}}
+	devices := booking.Share{Slices: []booking.Slice{{UUID: "MIG-c", Memory: 23680}, {UUID: "MIG-d", Memory: 4928}}}
 	assert.Contains(t, Env(devices, gpus, false), "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4928M", "the limit must hold on whichever a process picks")
 }
 

@@ -11,7 +11,7 @@ import (
 
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
-	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -53,11 +53,11 @@ type Pool struct {
 }
 
 // Env returns a share's variables as NAME=VALUE. The share's GPUs must be among gpus.
-func Env(share placement.Share, gpus []placement.GPU, privileged bool) []string {
+func Env(share booking.Share, gpus []booking.GPU, privileged bool) []string {
 	var limits []string
 	least, thousandths, mig := share.Slices[0].Memory, size.MiB(1000), false
 	for i, slice := range share.Slices {
-		gpu := gpus[slices.IndexFunc(gpus, func(gpu placement.GPU) bool { return gpu.UUID == slice.UUID })]
+		gpu := gpus[slices.IndexFunc(gpus, func(gpu booking.GPU) bool { return gpu.UUID == slice.UUID })]
 		limits = append(limits, fmt.Sprintf("%d=%dM", i, int64(slice.Memory)))
 		least = min(least, slice.Memory)
 		thousandths = min(thousandths, max(slice.Memory-contextMemory, 0)*1000/max(gpu.Memory, 1))

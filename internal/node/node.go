@@ -3,6 +3,7 @@ package node
 
 import (
 	"cmp"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -60,4 +61,12 @@ func (g GPU) IsBeforeVolta() bool {
 	first, _, _ := strings.Cut(g.Capability, ".")
 	major, err := strconv.Atoi(first)
 	return err == nil && major < 7
+}
+
+var uuidPattern = regexp.MustCompile(`^(?i:GPU|MIG)-[A-Za-z0-9._/-]+$`)
+
+// IsUUID reports whether text has the form of a GPU's or a MIG device's UUID, in any case.
+func IsUUID(text string) bool {
+	const longest = 104
+	return len(text) <= longest && uuidPattern.MatchString(text)
 }

@@ -5,20 +5,21 @@ import (
 	"math"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/size"
 )
 
 // supply is what one GPU could be asked for.
 type supply struct {
 	// offered sums the items that fit on it, and smallest is the least of them in each budget.
-	offered, smallest Load
+	offered, smallest booking.Load
 }
 
 // overflows reports whether these items are sure not to fit, as they need more of some budget than
 // the GPUs can give them. scratch has an entry for each GPU.
-func overflows(items []*item, free []Load, allowance size.MiB, scratch []supply) bool {
+func overflows(items []*item, free []booking.Load, allowance size.MiB, scratch []supply) bool {
 	clear(scratch)
-	var demand Load
+	var demand booking.Load
 	for _, it := range items {
 		load, options := it.leastLoad(), 0
 		for gpu, need := range it.need {
@@ -36,9 +37,9 @@ func overflows(items []*item, free []Load, allowance size.MiB, scratch []supply)
 		if options < it.count {
 			return true
 		}
-		demand = demand.Plus(load.times(it.count))
+		demand = demand.Plus(load.Times(it.count))
 	}
-	var total Load
+	var total booking.Load
 	for gpu, s := range scratch {
 		if s.offered.Shares == 0 {
 			continue
@@ -47,35 +48,37 @@ func overflows(items []*item, free []Load, allowance size.MiB, scratch []supply)
 		if s.smallest.Compute > 0 {
 			shares = min(shares, free[gpu].Compute/s.smallest.Compute)
 		}
-		total = total.Plus(Load{min(free[gpu].Memory, s.offered.Memory), min(free[gpu].Compute, s.offered.Compute), shares})
+		total = total.Plus(booking.Load{
+			Memory: min(free[gpu].Memory, s.offered.Memory), Compute: min(free[gpu].Compute, s.offered.Compute), Shares: shares,
+		})
 	}
-	return demand.Memory > allowance || !total.holds(demand)
+	return demand.Memory > allowance || !total.Holds(demand)
 }
 
 // crowds reports whether these items are sure not to fit because some leave no room for another
 // beside them, and so use up a whole GPU each. supplies is what overflows left in its scratch.
-func crowds(items []*item, free []Load, supplies []supply) bool {
-	var spare Load
+func crowds(items []*item, free []booking.Load, supplies []supply) bool {
+	var spare booking.Load
 	for gpu, s := range supplies {
 		if s.offered.Shares > 0 {
 			spare = spare.Plus(free[gpu])
 		}
 	}
 	for _, it := range items {
-		least := Load{Memory: size.Max, Compute: math.MaxInt32}
+		least := booking.Load{Memory: size.Max, Compute: math.MaxInt32}
 		for gpu := range free {
 			if !it.fitsOn(gpu, free) {
 				continue
 			}
 			uses := it.loadOn(gpu)
-			if !free[gpu].minus(uses).holds(supplies[gpu].smallest) {
+			if !free[gpu].Minus(uses).Holds(supplies[gpu].smallest) {
 				uses = free[gpu]
 			}
 			least.Memory, least.Compute = min(least.Memory, uses.Memory), min(least.Compute, uses.Compute)
 		}
-		spare = spare.minus(least.times(it.count))
+		spare = spare.Minus(least.Times(it.count))
 	}
-	return !spare.holds(Load{})
+	return !spare.Holds(booking.Load{})
 }
 
 // somePartOverflows looks for a few items that are sure not to fit, which the others hide from

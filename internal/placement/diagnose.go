@@ -3,6 +3,7 @@ package placement
 import (
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/refusal"
 )
 
@@ -10,7 +11,7 @@ import (
 // The questions come in the order of the reasons: those that waiting won't cure are first.
 func (p *placer) diagnose(now scenario, result outcome) *refusal.Error {
 	closedFor := p.reasonsClosed()
-	isBare := len(closedFor) == 0 && !slices.ContainsFunc(p.gpus, func(g GPU) bool { return g.Booked != Load{} || g.Foreign > 0 })
+	isBare := len(closedFor) == 0 && !slices.ContainsFunc(p.gpus, func(g booking.GPU) bool { return g.Booked != booking.Load{} || g.Foreign > 0 })
 	fitsEmpty := func(in scenario) outcome {
 		if isBare && in.allowance == now.allowance {
 			return result
@@ -46,7 +47,7 @@ func (p *placer) reasonsClosed() []refusal.Reason {
 	reasons := refusal.Reasons()
 	slices.Reverse(reasons)
 	return slices.DeleteFunc(reasons, func(reason refusal.Reason) bool {
-		return !slices.ContainsFunc(p.gpus, func(g GPU) bool { return g.Closed != nil && g.Closed.Reason == reason })
+		return !slices.ContainsFunc(p.gpus, func(g booking.GPU) bool { return g.Closed != nil && g.Closed.Reason == reason })
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
@@ -67,13 +68,13 @@ func (p *placer) podAsks() string {
 }
 
 // leastTotal is what the pod takes if each share gets the GPUs on which it is smallest.
-func (p *placer) leastTotal() Load {
-	var total Load
+func (p *placer) leastTotal() booking.Load {
+	var total booking.Load
 	for _, w := range p.wants {
 		needs := slices.DeleteFunc(slices.Clone(w.need), func(m size.MiB) bool { return m == 0 })
 		slices.Sort(needs)
 		for _, need := range needs[:w.count] {
-			total = total.Plus(Load{need, w.Compute, 1})
+			total = total.Plus(booking.Load{Memory: need, Compute: w.Compute, Shares: 1})
 		}
 	}
 	return total
@@ -119,7 +120,7 @@ func (p *placer) noSuchGPU(ideal scenario) *refusal.Error {
 }
 
 // firstMisfit returns a share that wouldn't fit even if it were the pod's only one.
-func (p *placer) firstMisfit(room []Load) *want {
+func (p *placer) firstMisfit(room []booking.Load) *want {
 	for i := range p.wants {
 		if _, n := p.candidates(&p.wants[i], room); n == 0 {
 			return &p.wants[i]
@@ -128,7 +129,7 @@ func (p *placer) firstMisfit(room []Load) *want {
 	return nil
 }
 
-func (p *placer) whyNever(w *want, room []Load) string {
+func (p *placer) whyNever(w *want, room []booking.Load) string {
 	roomy, short := p.split(w, room)
 	switch {
 	case len(roomy) >= w.count && slices.ContainsFunc(roomy, func(gpu int) bool { return p.gpus[gpu].IsMIG() }):
@@ -146,12 +147,12 @@ func (p *placer) whyNever(w *want, room []Load) string {
 
 // split returns the share's GPUs that have room for it, and of the others the one with the most
 // free memory, an open one if it can.
-func (p *placer) split(w *want, room []Load) (roomy []int, short int) {
+func (p *placer) split(w *want, room []booking.Load) (roomy []int, short int) {
 	short = -1
 	for gpu, need := range w.need {
 		switch {
 		case need == 0:
-		case room[gpu].holds(w.loadOn(gpu)):
+		case room[gpu].Holds(w.loadOn(gpu)):
 			roomy = append(roomy, gpu)
 		case short < 0 || room[gpu].Memory > room[short].Memory || (room[short].Memory == 0 && p.gpus[short].Closed != nil):
 			short = gpu
@@ -161,8 +162,8 @@ func (p *placer) split(w *want, room []Load) (roomy []int, short int) {
 }
 
 // totalRoom sums the room on the GPUs that any share could have.
-func (p *placer) totalRoom(room []Load) string {
-	var total Load
+func (p *placer) totalRoom(room []booking.Load) string {
+	var total booking.Load
 	for gpu := range room {
 		if slices.ContainsFunc(p.wants, func(w want) bool { return w.need[gpu] > 0 }) {
 			total = total.Plus(room[gpu])

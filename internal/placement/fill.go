@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -16,7 +17,7 @@ type filler struct {
 	order []*item
 	// gpus has the fullest first. free is zero for those that are done.
 	gpus      []int
-	free      []Load
+	free      []booking.Load
 	allowance size.MiB
 	classes   []int
 	steps     int
@@ -43,7 +44,7 @@ type offer struct {
 	// repeats is set if it is just like the offer before.
 	repeats bool
 	// rest sums this offer and those after it.
-	rest Load
+	rest booking.Load
 }
 
 func newFiller(prob *problem, order []*item, steps int) *filler {
@@ -89,15 +90,15 @@ func (f *filler) fill(index int) bool {
 	t.index, t.gpu = index, f.gpus[index]
 	f.listOffers(t, waiting)
 	// This GPU has to take what the later ones have no room for.
-	var owed Load
+	var owed booking.Load
 	for _, it := range waiting {
-		owed = owed.Plus(it.leastLoad().times(it.count))
+		owed = owed.Plus(it.leastLoad().Times(it.count))
 	}
 	for _, later := range f.gpus[index+1:] {
-		owed = owed.minus(f.free[later])
+		owed = owed.Minus(f.free[later])
 	}
 	room := f.free[t.gpu]
-	f.free[t.gpu] = Load{}
+	f.free[t.gpu] = booking.Load{}
 	found := f.take(t, 0, room, owed)
 	f.free[t.gpu] = room
 	return found
@@ -146,7 +147,7 @@ func (f *filler) listOffers(t *turn, waiting []*item) {
 		}
 		t.offers = append(t.offers, o)
 	}
-	var rest Load
+	var rest booking.Load
 	for i := range slices.Backward(t.offers) {
 		rest = rest.Plus(t.offers[i].leastLoad())
 		t.offers[i].rest = rest
@@ -154,17 +155,17 @@ func (f *filler) listOffers(t *turn, waiting []*item) {
 }
 
 // take adds offers, from this one on, to the GPU, and goes on to the next GPU.
-func (f *filler) take(t *turn, from int, room, owed Load) bool {
+func (f *filler) take(t *turn, from int, room, owed booking.Load) bool {
 	for i := from; i < len(t.offers); i++ {
 		o := &t.offers[i]
-		if f.steps--; f.steps < 0 || !o.rest.holds(owed) {
+		if f.steps--; f.steps < 0 || !o.rest.Holds(owed) {
 			return false
 		}
-		if load := o.loadOn(t.gpu); room.holds(load) && load.Memory <= f.allowance && (i == from || !o.repeats) {
+		if load := o.loadOn(t.gpu); room.Holds(load) && load.Memory <= f.allowance && (i == from || !o.repeats) {
 			f.steps -= 2
 			picks := &f.picks[o.want]
 			*picks, o.count, f.allowance = append(*picks, t.gpu), o.count-1, f.allowance-load.Memory
-			if f.take(t, i+1, room.minus(load), owed.minus(o.leastLoad())) {
+			if f.take(t, i+1, room.Minus(load), owed.Minus(o.leastLoad())) {
 				return true
 			}
 			*picks, o.count, f.allowance = (*picks)[:len(*picks)-1], o.count+1, f.allowance+load.Memory
@@ -173,13 +174,13 @@ func (f *filler) take(t *turn, from int, room, owed Load) bool {
 			return false
 		}
 	}
-	return Load{}.holds(owed) && !f.wastes(t, room) && f.fill(t.index+1)
+	return booking.Load{}.Holds(owed) && !f.wastes(t, room) && f.fill(t.index+1)
 }
 
 // wastes reports whether the GPU has room for an offer that was left out. The fuller GPU has been tried.
-func (f *filler) wastes(t *turn, room Load) bool {
+func (f *filler) wastes(t *turn, room booking.Load) bool {
 	f.steps -= len(t.offers)
 	return slices.ContainsFunc(t.offers, func(o offer) bool {
-		return o.movable && room.holds(o.loadOn(t.gpu)) && !slices.Contains(f.picks[o.want], t.gpu)
+		return o.movable && room.Holds(o.loadOn(t.gpu)) && !slices.Contains(f.picks[o.want], t.gpu)
 	})
 }

@@ -6,21 +6,24 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/nodefile"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 )
 
 func loadNode(t require.TestingT, name string) node.Node {
-	n, err := node.Load("../../tests/nodes/" + name + ".yaml")
+	n, err := nodefile.Load("../../tests/nodes/" + name + ".yaml")
 	require.NoError(t, err)
 	return n
 }
 
 func parseConfig(t require.TestingT, text string) config.Config {
-	cfg, err := config.Parse([]byte(text))
+	cfg, err := configfile.Parse([]byte(text))
 	require.NoError(t, err)
 	return cfg
 }
@@ -49,7 +52,7 @@ func migNode() node.Node {
 }
 
 // indexes returns each share's GPUs by their places on the node.
-func indexes(gpus []GPU, shares []Share) [][]int {
+func indexes(gpus []booking.GPU, shares []booking.Share) [][]int {
 	all := make([][]int, len(shares))
 	for i, share := range shares {
 		for _, uuid := range share.UUIDs() {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/request"
@@ -22,10 +23,10 @@ const MaxShares = 48
 const NotSelected = "not in the config's gpus"
 
 // Layout returns a node's GPUs with nothing booked.
-func Layout(n node.Node, cfg config.Config) []GPU {
-	gpus := make([]GPU, len(n.GPUs))
+func Layout(n node.Node, cfg config.Config) []booking.GPU {
+	gpus := make([]booking.GPU, len(n.GPUs))
 	for i, selected := range cfg.GPUs.Selected(n) {
-		g := GPU{GPU: n.GPUs[i], Index: i}
+		g := booking.GPU{GPU: n.GPUs[i], Index: i}
 		switch {
 		case !selected:
 			g.Unusable = NotSelected

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
@@ -28,7 +29,7 @@ type Ask struct {
 
 // Place chooses GPUs for all of a pod's shares, or refuses. The shares are in the order of the
 // pod's requests. It changes nothing: Book does.
-func Place(gpus []GPU, cfg config.Config, ask Ask) ([]Share, error) {
+func Place(gpus []booking.GPU, cfg config.Config, ask Ask) ([]booking.Share, error) {
 	p := placer{gpus: gpus, cfg: cfg, ask: ask}
 	if refused := p.readWants(); refused != nil {
 		return nil, refused
@@ -38,7 +39,7 @@ func Place(gpus []GPU, cfg config.Config, ask Ask) ([]Share, error) {
 	if result != fits {
 		return nil, p.diagnose(now, result)
 	}
-	shares := make([]Share, len(p.wants))
+	shares := make([]booking.Share, len(p.wants))
 	for i := range p.wants {
 		shares[i] = p.grant(&p.wants[i], picks[i])
 	}
@@ -47,7 +48,7 @@ func Place(gpus []GPU, cfg config.Config, ask Ask) ([]Share, error) {
 
 // placer holds one call of Place.
 type placer struct {
-	gpus  []GPU
+	gpus  []booking.GPU
 	cfg   config.Config
 	ask   Ask
 	wants []want
@@ -84,31 +85,31 @@ func (p *placer) namespace() (rules config.Namespace, listed bool) {
 }
 
 // room returns what each GPU has free in a scenario.
-func (p *placer) room(in scenario) []Load {
-	room := make([]Load, len(p.gpus))
+func (p *placer) room(in scenario) []booking.Load {
+	room := make([]booking.Load, len(p.gpus))
 	for i := range p.gpus {
 		g := &p.gpus[i]
 		if g.Unusable != "" || (g.Closed != nil && !slices.Contains(in.reopened, g.Closed.Reason)) {
 			continue
 		}
-		free := Load{g.Usable, p.cfg.ComputeBudget(), MaxShares}
+		free := booking.Load{Memory: g.Usable, Compute: p.cfg.ComputeBudget(), Shares: MaxShares}
 		if !in.empty {
-			free = free.minus(g.Booked).minus(Load{Memory: g.Foreign})
+			free = free.Minus(g.Booked).Minus(booking.Load{Memory: g.Foreign})
 		}
-		room[i] = Load{max(free.Memory, 0), max(free.Compute, 0), max(free.Shares, 0)}
+		room[i] = booking.Load{Memory: max(free.Memory, 0), Compute: max(free.Compute, 0), Shares: max(free.Shares, 0)}
 	}
 	return room
 }
 
-func (p *placer) grant(w *want, picks []int) Share {
-	share := Share{Name: w.Name, Compute: w.Compute, Ceiling: 100, LowPriority: w.LowPriority}
+func (p *placer) grant(w *want, picks []int) booking.Share {
+	share := booking.Share{Name: w.Name, Compute: w.Compute, Ceiling: 100, LowPriority: w.LowPriority}
 	if w.HasCeiling {
 		share.Ceiling = w.Compute
 	}
 	slices.Sort(picks)
 	for _, i := range picks {
 		g := &p.gpus[i]
-		share.Slices = append(share.Slices, Slice{UUID: g.UUID, Pool: g.Pool, Memory: w.need[i]})
+		share.Slices = append(share.Slices, booking.Slice{UUID: g.UUID, Pool: g.Pool, Memory: w.need[i]})
 		share.Ceiling = max(share.Ceiling, lowestCeiling(g.SMs))
 	}
 	return share

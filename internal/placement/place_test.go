@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -29,7 +30,7 @@ type situation struct {
 	keys         string
 }
 
-func (s situation) place(t *testing.T) ([]GPU, []Share, error) {
+func (s situation) place(t *testing.T) ([]booking.GPU, []booking.Share, error) {
 	n, cfg := loadNode(t, s.node), parseConfig(t, s.config)
 	n.GPUs = append(n.GPUs, s.extra...)
 	gpus, ask := Layout(n, cfg), askFor(t, s.keys)
@@ -190,8 +191,8 @@ func TestLayout(t *testing.T) {
 	}}
 	for pools, want := range map[string]string{"shared": "shared", "per-gpu": "GPU-l4", "per-model": "nvidia-l4"} {
 		gpus := Layout(n, parseConfig(t, "pools: "+pools))
-		require.Equal(t, GPU{GPU: wholeL4, Pool: want, Usable: 22906}, gpus[0])
-		require.Equal(t, GPU{GPU: p4, Index: 1, Unusable: "older than Volta"}, gpus[1])
+		require.Equal(t, booking.GPU{GPU: wholeL4, Pool: want, Usable: 22906}, gpus[0])
+		require.Equal(t, booking.GPU{GPU: p4, Index: 1, Unusable: "older than Volta"}, gpus[1])
 		require.Equal(t, "no memory figure", gpus[2].Unusable)
 		require.Regexp(t, `^MIG-GPU-1_2_0_[0-9a-f]{8}$`, gpus[3].Pool)
 		require.Regexp(t, `^[A-Za-z0-9_-]{1,48}$`, gpus[4].Pool)

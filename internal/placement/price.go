@@ -3,6 +3,8 @@ package placement
 import (
 	"cmp"
 	"slices"
+
+	"mpshare.dev/mpshare/internal/booking"
 )
 
 // market settles pods that repeat a few kinds of share, which the searches try in too many orders.
@@ -27,7 +29,7 @@ func (k kind) slices() int { return len(k) * k[0].count }
 // ware is a kind that is on offer to a GPU.
 type ware struct {
 	kind, most int
-	load       Load
+	load       booking.Load
 	price      int64
 	// rest is the worth of this ware and all after it.
 	rest int64
@@ -50,17 +52,17 @@ func (m *market) run() outcome {
 		return fits
 	}
 	var gpus []int
-	var largest Load
+	var largest booking.Load
 	for gpu, free := range m.free {
 		gpus = append(gpus, gpu)
-		largest = Load{Memory: max(largest.Memory, free.Memory), Compute: max(largest.Compute, free.Compute)}
+		largest = booking.Load{Memory: max(largest.Memory, free.Memory), Compute: max(largest.Compute, free.Compute)}
 	}
 	slices.SortStableFunc(gpus, func(a, b int) int {
 		return cmp.Or(cmp.Compare(m.free[a].Memory, m.free[b].Memory), m.free[a].Compute-m.free[b].Compute)
 	})
 	toFit := make([]int64, len(m.kinds))
 	for i, k := range m.kinds {
-		toFit[i] = k[0].leastLoad().partOf(largest) + 1
+		toFit[i] = partOf(k[0].leastLoad(), largest) + 1
 	}
 	toRuleOut, classes := slices.Clone(toFit), m.classes()
 	for round := int64(0); m.steps >= 0; round++ {
@@ -179,7 +181,7 @@ func (m *market) load(gpu int, prices []int64, left []int) {
 }
 
 // add tries the wares, which have the dearest MiB first, in the room that is left.
-func (m *market) add(wares []ware, room Load, worth int64) {
+func (m *market) add(wares []ware, room booking.Load, worth int64) {
 	if worth > m.worth {
 		m.worth = worth
 		copy(m.best, m.taken)
@@ -190,13 +192,13 @@ func (m *market) add(wares []ware, room Load, worth int64) {
 			return
 		}
 		n := 0
-		for n < w.most && room.holds(w.load.times(n+1)) {
+		for n < w.most && room.Holds(w.load.Times(n+1)) {
 			n++
 		}
 		for ; n > 0; n-- {
 			m.steps -= 2
 			m.taken[w.kind] = n
-			m.add(wares[i+1:], room.minus(w.load.times(n)), worth+w.price*int64(n))
+			m.add(wares[i+1:], room.Minus(w.load.Times(n)), worth+w.price*int64(n))
 		}
 		m.taken[w.kind] = 0
 	}

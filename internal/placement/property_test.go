@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -22,7 +23,7 @@ import (
 func TestMain(m *testing.M) { seeded.Main(m, 3000) }
 
 type trial struct {
-	gpus []GPU
+	gpus []booking.GPU
 	cfg  config.Config
 	ask  Ask
 }
@@ -50,7 +51,7 @@ func drawTrial(t *rapid.T) trial {
 	}
 	gpus := Layout(n, cfg)
 	for i := range gpus {
-		gpus[i].Booked = oneOf(t, "booked", Load{}, Load{}, Load{}, Load{2000, 20, 1}, Load{1000, 60, 1}, Load{1000, 0, 47})
+		gpus[i].Booked = oneOf(t, "booked", booking.Load{}, booking.Load{}, booking.Load{}, booking.Load{Memory: 2000, Compute: 20, Shares: 1}, booking.Load{Memory: 1000, Compute: 60, Shares: 1}, booking.Load{Memory: 1000, Compute: 0, Shares: 47})
 		gpus[i].Foreign = oneOf[size.MiB](t, "foreign", 0, 0, 0, 1000)
 	}
 	var keys []string
@@ -116,7 +117,7 @@ func (tr trial) with(r request.Request, picks []int) (next trial, taken size.MiB
 		g, first := &tr.gpus[i], tr.gpus[picks[0]]
 		need := r.MemoryOn(g.Usable)
 		taken += need
-		g.Booked = Load{g.Booked.Memory + need, g.Booked.Compute + r.Compute, g.Booked.Shares + 1}
+		g.Booked = booking.Load{Memory: g.Booked.Memory + need, Compute: g.Booked.Compute + r.Compute, Shares: g.Booked.Shares + 1}
 		if g.Booked.Memory+g.Foreign > g.Usable || g.Booked.Compute > 100 || g.Booked.Shares > 48 ||
 			g.IsMIG() != first.IsMIG() || (!g.IsMIG() && g.Pool != first.Pool) || !r.MatchesModel(g.Model) {
 			return tr, 0, false
@@ -162,7 +163,7 @@ func TestAgreesWithBruteForceAndNeverOverbooks(t *testing.T) {
 		want := refusal.NoCapacity
 		_, fitsUncapped := tr.bruteForce(tr.ask.Pod.Requests, noCap)
 		for i := range tr.gpus {
-			tr.gpus[i].Booked, tr.gpus[i].Foreign = Load{}, 0
+			tr.gpus[i].Booked, tr.gpus[i].Foreign = booking.Load{}, 0
 		}
 		if _, fits := tr.bruteForce(tr.ask.Pod.Requests, noCap); !fits {
 			want = refusal.NoSuchGPU
@@ -224,7 +225,7 @@ func TestTheLargestShareChoosesFirstByThePolicy(t *testing.T) {
 func TestContainersNamesAndOrderDontCount(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		tr := drawTrial(t)
-		outcome := func(requests []request.Request) (refusal.Reason, []GPU) {
+		outcome := func(requests []request.Request) (refusal.Reason, []booking.GPU) {
 			ask, gpus := tr.ask, slices.Clone(tr.gpus)
 			ask.Pod.Requests = slices.Clone(requests)
 			for i := range requests {

@@ -4,11 +4,12 @@ import (
 	"cmp"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/size"
 )
 
 // ranking scores a GPU for an item. The lowest is tried first, and ties go by the node's order.
-type ranking func(it *item, gpu int, free Load) int64
+type ranking func(it *item, gpu int, free booking.Load) int64
 
 // search gives items their GPUs one after another, and goes back on a dead end. It leaves out only
 // choices that are sure to fail, so the first fit that it finds is the first in its ranking.
@@ -18,7 +19,7 @@ type search struct {
 	rank  ranking
 	steps int
 	// free and allowance start as the problem's, and follow the choices.
-	free      []Load
+	free      []booking.Load
 	allowance size.MiB
 	// classes is equal for two GPUs that no item can tell apart, but for their free room.
 	classes []int
@@ -130,7 +131,7 @@ func (s *search) choose(depth int, options []option, missing int) bool {
 			return s.classes[tried.gpu] == s.classes[o.gpu] && s.free[tried.gpu] == s.free[o.gpu]
 		})
 		if load := it.loadOn(o.gpu); !hasTwin && load.Memory+it.least*size.MiB(missing-1) <= s.allowance {
-			s.free[o.gpu], s.allowance = s.free[o.gpu].minus(load), s.allowance-load.Memory
+			s.free[o.gpu], s.allowance = s.free[o.gpu].Minus(load), s.allowance-load.Memory
 			*picks = append(*picks, o.gpu)
 			if s.choose(depth, options[i+1:], missing-1) {
 				return true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -36,12 +37,16 @@ type item struct {
 	candidates  int
 }
 
-func (it *item) loadOn(gpu int) Load { return Load{it.need[gpu], it.compute, 1} }
+func (it *item) loadOn(gpu int) booking.Load {
+	return booking.Load{Memory: it.need[gpu], Compute: it.compute, Shares: 1}
+}
 
-func (it *item) leastLoad() Load { return Load{it.least, it.compute, 1} }
+func (it *item) leastLoad() booking.Load {
+	return booking.Load{Memory: it.least, Compute: it.compute, Shares: 1}
+}
 
-func (it *item) fitsOn(gpu int, free []Load) bool {
-	return it.need[gpu] > 0 && free[gpu].holds(it.loadOn(gpu))
+func (it *item) fitsOn(gpu int, free []booking.Load) bool {
+	return it.need[gpu] > 0 && free[gpu].Holds(it.loadOn(gpu))
 }
 
 // largestFirst orders items by nothing but what they ask, so that containers' names don't count.
@@ -60,7 +65,7 @@ func largestFirst(a, b *item) int {
 // problem is one scenario, reduced to numbers.
 type problem struct {
 	items     []*item
-	free      []Load
+	free      []booking.Load
 	groups    []int
 	allowance size.MiB
 	// picks has the GPUs of each want.
@@ -117,7 +122,7 @@ func (p *placer) reduce(in scenario) (*problem, bool) {
 			if !it.fitsOn(gpu, prob.free) || need > prob.allowance {
 				return nil, false
 			}
-			prob.free[gpu] = prob.free[gpu].minus(it.loadOn(gpu))
+			prob.free[gpu] = prob.free[gpu].Minus(it.loadOn(gpu))
 			prob.allowance -= need
 			prob.picks[it.want] = append(prob.picks[it.want], gpu)
 		}
@@ -140,7 +145,7 @@ func (prob *problem) byFreeMemory(spread bool) ranking {
 			}
 		}
 	}
-	return func(it *item, gpu int, free Load) int64 {
+	return func(it *item, gpu int, free booking.Load) int64 {
 		free.Memory += early[it.want][gpu]
 		if spread {
 			return -int64(free.Memory)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -37,7 +38,7 @@ type tightPod struct {
 	compute           bool
 }
 
-func (k tightPod) draw(t testing.TB, gpus []GPU, seed uint64) Ask {
+func (k tightPod) draw(t testing.TB, gpus []booking.GPU, seed uint64) Ask {
 	r := rand.New(rand.NewPCG(seed, 0))
 	var keys []string
 	for g, gpu := range gpus {
@@ -132,7 +133,7 @@ func TestPodsThatTrapAPlainSearchGetTheirAnswer(t *testing.T) {
 }
 
 // puzzle is a pod that fills the node to the last MiB, with this many shares on each GPU.
-func puzzle(t testing.TB, gpus []GPU, parts int) Ask {
+func puzzle(t testing.TB, gpus []booking.GPU, parts int) Ask {
 	return tightPod{parts: parts, unit: 1, fill: 100, compute: true}.draw(t, gpus, 2)
 }
 
@@ -150,7 +151,7 @@ func BenchmarkPlace(b *testing.B) {
 	h100s[0].Booked.Shares, migs[0].Booked.Shares = 1, 1
 	for _, bc := range []struct {
 		name string
-		gpus []GPU
+		gpus []booking.GPU
 		ask  Ask
 		want refusal.Reason
 	}{

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
@@ -20,7 +21,9 @@ type want struct {
 	need []size.MiB
 }
 
-func (w *want) loadOn(gpu int) Load { return Load{w.need[gpu], w.Compute, 1} }
+func (w *want) loadOn(gpu int) booking.Load {
+	return booking.Load{Memory: w.need[gpu], Compute: w.Compute, Shares: 1}
+}
 
 // readWants fills p.wants and p.groups, and refuses what no booking has any part in.
 func (p *placer) readWants() *refusal.Error {
@@ -127,11 +130,11 @@ func (p *placer) matching(w *want) (usable, unusable []int) {
 
 // candidates returns w.need, with 0 for each GPU that has no room for it, or has too few others
 // beside it in its group; and how many GPUs that leaves.
-func (p *placer) candidates(w *want, room []Load) (need []size.MiB, n int) {
+func (p *placer) candidates(w *want, room []booking.Load) (need []size.MiB, n int) {
 	need = make([]size.MiB, len(room))
 	inGroup := make([]int, len(room))
 	for i := range room {
-		if w.need[i] > 0 && room[i].holds(w.loadOn(i)) {
+		if w.need[i] > 0 && room[i].Holds(w.loadOn(i)) {
 			need[i] = w.need[i]
 			inGroup[p.groups[i]]++
 		}

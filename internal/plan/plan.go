@@ -5,6 +5,7 @@ package plan
 import (
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/manifest"
@@ -17,7 +18,7 @@ import (
 // Node is what a plan starts from. Admit books on it.
 type Node struct {
 	Driver        node.Driver
-	GPUs          []placement.GPU
+	GPUs          []booking.GPU
 	NamespaceUsed map[string]size.MiB
 	// Down, if set, is the refusal that every well-formed request gets.
 	Down *refusal.Error
@@ -37,7 +38,7 @@ type Entry struct {
 	Pod, Container string
 	// Refused is nil if the container is granted. Share and Env are set then, unless there was no node.
 	Refused *refusal.Error
-	Share   *placement.Share
+	Share   *booking.Share
 	Env     []string
 }
 
@@ -78,7 +79,7 @@ type planner struct {
 // admit reports whether the workload has pods, and all were placed.
 func (p *planner) admit(w *workload) bool {
 	refused := w.refused
-	var shares []placement.Share
+	var shares []booking.Share
 	for replica := range w.Replicas {
 		// A refusal books nothing, so the replicas after it get the same one.
 		if refused == nil && p.node != nil {
@@ -90,7 +91,7 @@ func (p *planner) admit(w *workload) bool {
 			entry := Entry{Object: w.Object, Pod: pod, Container: c.Name, Refused: refused}
 			if shares != nil {
 				name, _ := w.ask.Pod.ShareOf(c.Name, p.cfg.SkipContainers)
-				entry.Share = &shares[slices.IndexFunc(shares, func(s placement.Share) bool { return s.Name == name })]
+				entry.Share = &shares[slices.IndexFunc(shares, func(s booking.Share) bool { return s.Name == name })]
 				entry.Env = edits.Env(*entry.Share, p.node.GPUs, c.Privileged)
 				p.warnOfUser(w, c, entry)
 			}
@@ -100,7 +101,7 @@ func (p *planner) admit(w *workload) bool {
 	return shares != nil
 }
 
-func (p *planner) place(w *workload) ([]placement.Share, *refusal.Error) {
+func (p *planner) place(w *workload) ([]booking.Share, *refusal.Error) {
 	if p.node.Down != nil {
 		return nil, p.node.Down
 	}
@@ -112,7 +113,7 @@ func (p *planner) place(w *workload) ([]placement.Share, *refusal.Error) {
 	return shares, nil
 }
 
-func (p *planner) book(w *workload, shares []placement.Share) {
+func (p *planner) book(w *workload, shares []booking.Share) {
 	placement.Book(p.node.GPUs, shares)
 	for _, share := range shares {
 		p.node.NamespaceUsed[w.Namespace] += share.Memory()

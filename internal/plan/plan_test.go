@@ -13,9 +13,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/manifest"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/nodefile"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 )
@@ -23,7 +25,7 @@ import (
 const pod = "kind: Pod\nmetadata: {name: p%d, annotations: {mpshare.dev/memory: %s}}\nspec: {containers: [{name: app}]}\n---\n"
 
 func loadNode(t testing.TB, name string) node.Node {
-	n, err := node.Load("../../tests/nodes/" + name + ".yaml")
+	n, err := nodefile.Load("../../tests/nodes/" + name + ".yaml")
 	require.NoError(t, err)
 	return n
 }
@@ -37,7 +39,7 @@ func admit(t testing.TB, text string, cfg config.Config, n *Node) Result {
 func TestALiveNodeKeepsItsBookingsUnderAnotherConfig(t *testing.T) {
 	cfg := config.Default()
 	status := api.Status{Driver: "550.1", GPUs: []api.GPUStatus{{GPU: placement.Layout(loadNode(t, "t4"), cfg)[0]}}}
-	status.GPUs[0].Booked = placement.Load{Memory: 14336, Shares: 1}
+	status.GPUs[0].Booked = booking.Load{Memory: 14336, Shares: 1}
 	text := fmt.Sprintf(pod, 0, "1Gi")
 	require.ErrorContains(t, admit(t, text, cfg, LiveNode(status)).Entries[0].Refused, "the most free is 896Mi")
 

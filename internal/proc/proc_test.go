@@ -50,7 +50,7 @@ func TestTellWritesToAPipeButNeverAFile(t *testing.T) {
 	require.NoError(t, err)
 	piped := sleeper(t, writer)
 	require.NoError(t, writer.Close())
-	require.True(t, piped.Tell("why\x1b"))
+	require.True(t, piped.WriteStderr("why\x1b"))
 	require.NoError(t, piped.Signal(os.Kill))
 	said, err := io.ReadAll(reader)
 	require.NoError(t, err)
@@ -59,7 +59,7 @@ func TestTellWritesToAPipeButNeverAFile(t *testing.T) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "file"))
 	require.NoError(t, err)
 	defer file.Close()
-	assert.False(t, sleeper(t, file).Tell("why"))
+	assert.False(t, sleeper(t, file).WriteStderr("why"))
 }
 
 func TestCgroupUnderV1AndV2(t *testing.T) {

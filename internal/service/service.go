@@ -1,24 +1,27 @@
-// Package service is what the long-running programs have in common: logging flags, signals and the exit status.
+// Package service runs a long-running program: its command line, its log, its signals and its reports to systemd.
 package service
 
 import (
 	"context"
-	"flag"
 	"fmt"
+	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
 
 	"mpshare.dev/mpshare/internal/version"
 )
 
-// Main parses the command line, with the caller's flags, and calls run until a signal asks it to stop.
-func Main(run func(context.Context, *logrus.Logger) error) {
+// Command gives cmd the logging flags, and has it call run until a signal asks it to stop.
+// If run fails, the error is logged and the program exits with status 1.
+func Command(cmd *cobra.Command, run func(context.Context, *logrus.Logger) error) *cobra.Command {
 	log := logrus.New()
 	// The text form quotes every value that needs it, on a terminal too.
 	log.SetFormatter(&logrus.TextFormatter{DisableColors: true})
-	flag.Func("log-format", "text (the default) or json", func(format string) error {
+	cmd.Flags().Func("log-format", "the log's `format`: text (the default) or json", func(format string) error {
 		switch format {
 		case "json":
 			log.SetFormatter(&logrus.JSONFormatter{})
@@ -28,20 +31,43 @@ func Main(run func(context.Context, *logrus.Logger) error) {
 		}
 		return nil
 	})
-	flag.TextVar(&log.Level, "log-level", logrus.InfoLevel, "debug, info, warning or error")
-	showVersion := flag.Bool("version", false, "print the version")
-	flag.Parse()
-	if *showVersion {
-		fmt.Println(version.Version)
-		return
+	cmd.Flags().TextVar(&log.Level, "log-level", logrus.InfoLevel, "the least `level` to log: debug, info, warning or error")
+	if cmd.Args == nil {
+		cmd.Args = cobra.NoArgs
 	}
-	if flag.NArg() > 0 {
-		log.Fatalf("unexpected argument %q; see -help", flag.Arg(0))
+	cmd.Run = func(cmd *cobra.Command, _ []string) {
+		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, syscall.SIGINT)
+		err := run(ctx, log)
+		stop()
+		if err != nil {
+			log.Fatal(err)
+		}
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
-	err := run(ctx, log)
-	stop()
-	if err != nil {
-		log.Fatal(err)
+	return cmd
+}
+
+// Main runs a program's command line. A mistake in it ends the program with status 2.
+func Main(root *cobra.Command) {
+	root.Version, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = version.Version, true, true
+	root.SetVersionTemplate("{{.Version}}\n")
+	root.SetArgs(withDoubleDashes(os.Args[1:]))
+	if root.Execute() != nil {
+		os.Exit(2)
 	}
+}
+
+// withDoubleDashes lets a long flag be written with one dash, as in -config, which units and charts do.
+func withDoubleDashes(args []string) []string {
+	spelt := make([]string, 0, len(args))
+	for i, arg := range args {
+		if arg == "--" {
+			return append(spelt, args[i:]...)
+		}
+		name, _, _ := strings.Cut(arg, "=")
+		if len(name) > 2 && name[0] == '-' && name[1] >= 'a' && name[1] <= 'z' {
+			arg = "-" + arg
+		}
+		spelt = append(spelt, arg)
+	}
+	return spelt
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 
 	"github.com/coreos/go-systemd/v22/daemon"
+
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 // NotifySystemd reports ready, and then feeds the unit's watchdog while alive holds, until ctx ends.
@@ -15,6 +17,6 @@ func NotifySystemd(ctx context.Context, alive func() bool) {
 		if alive() {
 			_, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog)
 		}
-		Sleep(ctx, interval/3)
+		wait.Sleep(ctx, interval/3)
 	}
 }

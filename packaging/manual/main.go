@@ -60,7 +60,7 @@ func write(share, bin string) error {
 		if failed != nil {
 			return fmt.Errorf("%s -help: %w", name, failed)
 		}
-		_, flags, _ := strings.Cut(string(help), "\n") // The first line has the program's path.
+		_, flags, _ := strings.Cut(string(help), "Flags:\n")
 		page := &cobra.Command{Use: name, Short: short, DisableAutoGenTag: true,
 			Long: short + ". `mpshare setup` installs it as a service. Its flags:\n\n```\n" + flags + "```"}
 		page.Flags().BoolP("help", "h", false, "list the flags")

@@ -17,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/tests/harness"
 )
 
@@ -58,7 +57,6 @@ func TestAdmissionOnAFullNode(t *testing.T) {
 func TestFootprint(t *testing.T) {
 	harness.Run(t, harness.Options{GPUs: "h100x8"}, func(t *testing.T, n *harness.Node) {
 		mpsd, plugin := n.PID(harness.MPSD), n.PID(harness.Plugin)
-		time.Sleep(service.DozeAfter)
 		printLoad(t, "mpsd's CPU, idle", mpsd)
 
 		var last *harness.Sandbox

@@ -20,6 +20,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/nodefile"
 	"mpshare.dev/mpshare/internal/plan"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/tests/harness"
@@ -33,7 +34,7 @@ var cases = [][2]string{
 
 func nodeFile(t *testing.T, name string) node.Node {
 	t.Helper()
-	n, err := node.Load(harness.Path("tests/nodes", name+".yaml"))
+	n, err := nodefile.Load(harness.Path("tests/nodes", name+".yaml"))
 	require.NoError(t, err)
 	return n
 }

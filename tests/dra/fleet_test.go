@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/dra/claim"
 	"mpshare.dev/mpshare/internal/dra/inventory"
@@ -51,8 +52,8 @@ func emptyStatus(t *testing.T, file string, serial int) api.Status {
 }
 
 // addNodes publishes nodes as their agents would, and returns their GPUs.
-func (c cluster) addNodes(from, to int) map[string][]placement.GPU {
-	nodes := map[string][]placement.GPU{}
+func (c cluster) addNodes(from, to int) map[string][]booking.GPU {
+	nodes := map[string][]booking.GPU{}
 	var objects []string
 	for i := from; i < to; i++ {
 		name, status := fmt.Sprint("paper-", i), emptyStatus(c.t, []string{"t4", "l4x4", "mixed", "a30", "h100-mig"}[i%5], i)
@@ -178,8 +179,8 @@ func fleet(t *testing.T, c cluster, nodeCount, podCount int) (rate float64) {
 	require.Equal(t, placed, booked)
 	var usable, used size.MiB
 	for _, got := range c.report().GPUs {
-		g := nodes[got.Node][slices.IndexFunc(nodes[got.Node], func(g placement.GPU) bool { return g.UUID == got.UUID })]
-		require.Equal(t, g.Booked, placement.Load{Memory: got.BookedMiB, Compute: got.Compute, Shares: got.Shares})
+		g := nodes[got.Node][slices.IndexFunc(nodes[got.Node], func(g booking.GPU) bool { return g.UUID == got.UUID })]
+		require.Equal(t, g.Booked, booking.Load{Memory: got.BookedMiB, Compute: got.Compute, Shares: got.Shares})
 		usable, used = usable+g.Usable, used+g.Booked.Memory
 	}
 	waiting := list[corev1.Pod](c, "pods", "-n", "mixed", "--field-selector=spec.nodeName=")
@@ -200,9 +201,9 @@ func fleet(t *testing.T, c cluster, nodeCount, podCount int) (rate float64) {
 
 // inEqualSlices works out what the pods would use if each GPU were cut into equal slices that hold the largest share, or
 // were one slice if it is smaller. Each pod in turn takes the first node where its shares each find slices that hold them.
-func inEqualSlices(t *testing.T, nodes map[string][]placement.GPU, pods []corev1.Pod, largest size.MiB) (placed int, used size.MiB) {
+func inEqualSlices(t *testing.T, nodes map[string][]booking.GPU, pods []corev1.Pod, largest size.MiB) (placed int, used size.MiB) {
 	cfg := config.Default()
-	var fleet [][]placement.GPU
+	var fleet [][]booking.GPU
 	for i := range len(nodes) {
 		gpus := inventory.Node{GPUs: nodes[fmt.Sprint("paper-", i)]}.Emptied()
 		for i, g := range gpus {

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 // disruptiveProbes may crash a client, fault the server or leave the GPU in need of a reset.
@@ -81,7 +81,7 @@ func (t *trial) busyPair() (c, neighbour *client) {
 	neighbour.send("infer", smallBatch, 2*longKernel.Milliseconds())
 	c.send("spin", 1, 1, 32, longKernel.Microseconds())
 	if t.err == nil {
-		service.Sleep(t.ctx, longKernel/4)
+		wait.Sleep(t.ctx, longKernel/4)
 	}
 	return c, neighbour
 }
@@ -116,7 +116,7 @@ func daemonDeath(t *trial) (held bool, saw string) {
 	t.ok(err)
 	t.withoutMpsd(func() {
 		t.ok(daemon.Signal(syscall.SIGKILL))
-		service.Sleep(t.ctx, time.Second) // For the server to notice.
+		wait.Sleep(t.ctx, time.Second) // For the server to notice.
 		result := c.try("alloc", 64)
 		held, saw = server.Alive() && !result.failed(), fmt.Sprintf("a second later, server alive %t; the client: %s", server.Alive(), result)
 		stopClients(c)
@@ -128,7 +128,7 @@ func daemonDeath(t *trial) (held bool, saw string) {
 // faultBeside makes one client fault while another is at work, and returns what each was told.
 func faultBeside(c, neighbour *client) (own, theirs reply) {
 	neighbour.send("infer", smallBatch, longKernel.Milliseconds())
-	service.Sleep(c.t.ctx, longKernel/8)
+	wait.Sleep(c.t.ctx, longKernel/8)
 	if own = c.try("fault"); !own.failed() {
 		c.t.skip("the illegal write caused no fault")
 	}

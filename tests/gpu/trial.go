@@ -12,8 +12,8 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/request"
-	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/size"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -74,7 +74,7 @@ func (t *trial) end() {
 // poll reports whether done came true before ctx ended.
 func poll(ctx context.Context, done func() bool) bool {
 	for !done() {
-		if !service.Sleep(ctx, pollInterval) {
+		if !wait.Sleep(ctx, pollInterval) {
 			return false
 		}
 	}

@@ -67,7 +67,7 @@ func watchdogUnset(t *trial) (bool, string) {
 	}
 	got := t.connect(owner.launch).must("fill", int64(rest)).Filled
 	bystander.must("memory")
-	recorded := slices.ContainsFunc(t.status().Ended, func(e api.Ending) bool { return e.PID == greedy.pid && e.Cause == api.CauseOverrun })
+	recorded := slices.ContainsFunc(t.status().Ended, func(e api.KillEvent) bool { return e.PID == greedy.pid && e.Cause == api.CauseOverrun })
 	told := greedy.stderr.String()
 	return recorded && strings.Contains(told, string(api.CauseOverrun)) && got >= rest-contextAllowance,
 		fmt.Sprintf("it held %s on a booking of %s, and was told %q; the owner then got %s of %s; the bystander: %s",

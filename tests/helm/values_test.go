@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
-	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/tests/harness"
 )
 
@@ -30,9 +30,9 @@ func TestEveryConfigKeyReachesMpsd(t *testing.T) {
 	var configMap struct{ Data map[string]string }
 	require.NoError(t, yaml.Unmarshal([]byte(out), &configMap))
 
-	want, err := config.Parse([]byte(settings))
+	want, err := configfile.Parse([]byte(settings))
 	require.NoError(t, err)
-	got, err := config.Parse([]byte(configMap.Data["config.yaml"]))
+	got, err := configfile.Parse([]byte(configMap.Data["config.yaml"]))
 	require.NoError(t, err)
 	require.Equal(t, want, got)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/nodefile"
 	"mpshare.dev/mpshare/internal/plan"
 )
 
@@ -20,7 +21,7 @@ import (
 // "pod/container reason".
 func outcomes(t *testing.T, nodeName, manifest string) []string {
 	nodeFile := "../nodes/" + nodeName + ".yaml"
-	n, err := node.Load(nodeFile)
+	n, err := nodefile.Load(nodeFile)
 	require.NoError(t, err)
 	cmd := exec.Command("mpshare", "plan", "--node", nodeFile, "-o", "json", "-")
 	cmd.Stdin = strings.NewReader(manifest)

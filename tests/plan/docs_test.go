@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/request"
 )
 
@@ -81,7 +82,7 @@ func TestTheDocsSpellings(t *testing.T) {
 }
 
 func TestTheDocsDefaults(t *testing.T) {
-	shown, err := config.Parse([]byte(fileBlock.FindStringSubmatch(readPage(t, "configuration.md"))[1]))
+	shown, err := configfile.Parse([]byte(fileBlock.FindStringSubmatch(readPage(t, "configuration.md"))[1]))
 	require.NoError(t, err)
 	require.Equal(t, config.Default(), shown)
 }

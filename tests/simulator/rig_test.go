@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/nodefile"
 	"mpshare.dev/mpshare/tests/simulator"
 	"mpshare.dev/mpshare/tests/simulator/sandbox"
 )
@@ -32,7 +33,7 @@ func on(t *testing.T, name string, body func(r rig)) {
 
 func install(b sandbox.Box, file string, flags ...string) rig {
 	b.Must(append([]string{"gpusim", "install", "--gpus", file}, flags...)...)
-	n, err := node.Load(file)
+	n, err := nodefile.Load(file)
 	require.NoError(b, err)
 	return rig{b.MPS("/run/pipe"), n.GPUs}
 }

@@ -13,9 +13,10 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -58,7 +59,7 @@ type facts struct {
 func gather(ctx context.Context, options Options) (*facts, error) {
 	f := &facts{Options: options}
 	f.mpsdPID, _ = listener(ctx, options.Socket)
-	if f.config, f.configErr = config.Load(options.ConfigFile); f.configErr != nil {
+	if f.config, f.configErr = configfile.Load(options.ConfigFile); f.configErr != nil {
 		f.config = config.Default()
 	}
 	all, err := proc.All()
@@ -101,7 +102,7 @@ func settledStatus(ctx context.Context, client *api.Client, pluginDue bool) (api
 		cancel()
 		starting := status.Starting || slices.ContainsFunc(status.Pools, awaitsServer) ||
 			pluginDue && !status.Plugin.Connected && time.Since(began) < pluginTimeout
-		if err != nil || !starting || time.Since(began) > settleTimeout || !service.Sleep(ctx, settlePoll) {
+		if err != nil || !starting || time.Since(began) > settleTimeout || !wait.Sleep(ctx, settlePoll) {
 			return status, err
 		}
 	}

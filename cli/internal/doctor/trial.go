@@ -18,7 +18,7 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 // whyNoTrial says why the GPUs are not to be tried while mpsd gives no status, or nothing if they may be.
@@ -60,7 +60,7 @@ func (f *facts) tryGPUs(ctx context.Context) error {
 	}()
 	client := api.NewClient(api.SocketIn(dir))
 	for began := time.Now(); !exists(api.SocketIn(dir)) && alive.Err() == nil && time.Since(began) < settleTimeout; {
-		service.Sleep(alive, settlePoll)
+		wait.Sleep(alive, settlePoll)
 	}
 	status, err := settledStatus(ctx, client, false)
 	if err == nil {
@@ -69,7 +69,7 @@ func (f *facts) tryGPUs(ctx context.Context) error {
 	}
 	stopPools(alive, client)
 	_ = cmd.Process.Signal(syscall.SIGKILL) // It has nothing to save, and may have ended.
-	service.Sleep(alive, callTimeout)
+	wait.Sleep(alive, callTimeout)
 	if err != nil && alive.Err() != nil {
 		said := strings.TrimSpace(log.String())
 		return fmt.Errorf("mpsd said %q", said[strings.LastIndexByte(said, '\n')+1:])
@@ -157,6 +157,6 @@ func stopPools(ctx context.Context, client *api.Client) {
 				return
 			}
 		}
-		service.Sleep(ctx, settlePoll)
+		wait.Sleep(ctx, settlePoll)
 	}
 }

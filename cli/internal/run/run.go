@@ -88,7 +88,7 @@ type share struct {
 func (s share) take(ctx context.Context, options Options) (*keeper, *edits.Grant, error) {
 	// Like a privileged container, a host process has every GPU's device node.
 	spec := edits.Container{Privileged: true, UID: &options.User.Credential.Uid}
-	grant, err := s.client.BookPatiently(ctx, api.BookRequest{Holder: s.holder, Annotations: options.Annotations, Container: options.Name, Spec: spec})
+	grant, err := s.client.BookWithRetry(ctx, api.BookRequest{Holder: s.holder, Annotations: options.Annotations, Container: options.Name, Spec: spec})
 	if err != nil {
 		return nil, nil, err
 	} else if grant == nil {
@@ -98,7 +98,7 @@ func (s share) take(ctx context.Context, options Options) (*keeper, *edits.Grant
 	if err != nil {
 		return nil, nil, err
 	}
-	err = s.client.AdmitPatiently(ctx, api.AdmitRequest{Holder: s.holder.Key(), Container: api.Container{
+	err = s.client.AdmitWithRetry(ctx, api.AdmitRequest{Holder: s.holder.Key(), Container: api.Container{
 		ID: s.holder.ID, Name: options.Name, PID: k.process.Pid, GPUs: grantedGPUs(grant), Spec: spec,
 	}})
 	if err != nil {

@@ -6,9 +6,9 @@ import (
 
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/dra/inventory"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -45,7 +45,7 @@ func all(r request.Request, nodes []inventory.Node, cfg config.Config) ([][]choi
 		for _, memory := range slices.Sorted(maps.Keys(keys))[:min(len(keys), resourcev1.FirstAvailableDeviceRequestMaxSize)] {
 			c := choice{selector: oneOf(key, keys[memory])}
 			if memory > 0 {
-				c.load = placement.Load{Memory: memory, Compute: r.Compute, Shares: 1}
+				c.load = booking.Load{Memory: memory, Compute: r.Compute, Shares: 1}
 			}
 			gpus[i] = append(gpus[i], c)
 		}
@@ -65,7 +65,7 @@ func seats(r request.Request, nodes []inventory.Node, cfg config.Config) (kinds 
 		for _, slice := range shares[0].Slices {
 			s := seat{slice.UUID, slice.Memory}
 			if len(r.UUIDs) == 0 {
-				i := slices.IndexFunc(n.GPUs, func(g placement.GPU) bool { return g.UUID == slice.UUID })
+				i := slices.IndexFunc(n.GPUs, func(g booking.GPU) bool { return g.UUID == slice.UUID })
 				s.key = inventory.Slot(layout, n.GPUs[i].Index)
 			}
 			kind = append(kind, s)

@@ -9,8 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/dra/inventory"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 )
@@ -18,7 +18,7 @@ import (
 // Part is what the scheduler gave a claim of one GPU.
 type Part struct {
 	Request, Node, Device string
-	Load                  placement.Load
+	Load                  booking.Load
 }
 
 // Parts returns what a claim holds of mpshare's devices.
@@ -30,7 +30,7 @@ func Parts(c *resourcev1.ResourceClaim) []Part {
 	for _, result := range c.Status.Allocation.Devices.Results {
 		name, _, _ := strings.Cut(result.Request, "/")
 		part := Part{name, result.Pool, result.Device, inventory.LoadOf(result.ConsumedCapacity)}
-		if result.Driver == inventory.Driver && part.Load != (placement.Load{}) {
+		if result.Driver == inventory.Driver && part.Load != (booking.Load{}) {
 			parts = append(parts, part)
 		}
 	}
@@ -48,33 +48,33 @@ func Holder(c *resourcev1.ResourceClaim) api.Holder {
 }
 
 // Booking returns what to ask of mpsd for an allocated claim, on a node with these GPUs.
-func Booking(c *resourcev1.ResourceClaim, gpus []placement.GPU) (api.PrepareRequest, error) {
-	booking := api.PrepareRequest{Claim: string(c.UID), Holder: Holder(c), GPUs: map[string][]string{}}
+func Booking(c *resourcev1.ResourceClaim, gpus []booking.GPU) (api.PrepareRequest, error) {
+	prepare := api.PrepareRequest{Claim: string(c.UID), Holder: Holder(c), GPUs: map[string][]string{}}
 	parts := Parts(c)
 	var err error
-	if booking.Annotations = request.Filter(c.Annotations); booking.Holder.Kind == api.KindClaim {
-		if booking.Annotations, err = annotationsFor(parts); err != nil {
-			return booking, err
+	if prepare.Annotations = request.Filter(c.Annotations); prepare.Holder.Kind == api.KindClaim {
+		if prepare.Annotations, err = annotationsFor(parts); err != nil {
+			return prepare, err
 		}
 	}
-	pod, err := request.ParsePod(booking.Annotations)
+	pod, err := request.ParsePod(prepare.Annotations)
 	if err != nil {
-		return booking, err
+		return prepare, err
 	}
 	for share, r := range pod.Requests {
-		booking.GPUs[r.Name] = []string{} // Pinned even if the claim gave it nothing.
+		prepare.GPUs[r.Name] = []string{} // Pinned even if the claim gave it nothing.
 		for _, part := range parts {
-			if booking.Holder.Kind == api.KindPod && !strings.HasPrefix(part.Request, strings.TrimSuffix(requestName(share, 0), "0")) {
+			if prepare.Holder.Kind == api.KindPod && !strings.HasPrefix(part.Request, strings.TrimSuffix(requestName(share, 0), "0")) {
 				continue
 			}
-			i := slices.IndexFunc(gpus, func(g placement.GPU) bool { return inventory.DeviceName(g.UUID) == part.Device })
+			i := slices.IndexFunc(gpus, func(g booking.GPU) bool { return inventory.DeviceName(g.UUID) == part.Device })
 			if i < 0 {
-				return booking, refusal.New(refusal.NoSuchGPU, "the scheduler chose %s, which the node no longer has; create the pod again", part.Device)
+				return prepare, refusal.New(refusal.NoSuchGPU, "the scheduler chose %s, which the node no longer has; create the pod again", part.Device)
 			}
-			booking.GPUs[r.Name] = append(booking.GPUs[r.Name], gpus[i].UUID)
+			prepare.GPUs[r.Name] = append(prepare.GPUs[r.Name], gpus[i].UUID)
 		}
 	}
-	return booking, nil
+	return prepare, nil
 }
 
 // annotationsFor spells a claim that was written by hand as one share.

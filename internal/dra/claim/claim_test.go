@@ -9,11 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/dra/claim"
 	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -21,7 +21,7 @@ import (
 func nodeOf(sizes ...size.MiB) inventory.Node {
 	n := inventory.Node{Name: "gpu-node"}
 	for i, usable := range sizes {
-		n.GPUs = append(n.GPUs, placement.GPU{GPU: node.GPU{UUID: fmt.Sprint("GPU-", i), Model: "NVIDIA L4"}, Index: i, Pool: "shared", Usable: usable})
+		n.GPUs = append(n.GPUs, booking.GPU{GPU: node.GPU{UUID: fmt.Sprint("GPU-", i), Model: "NVIDIA L4"}, Index: i, Pool: "shared", Usable: usable})
 	}
 	return n
 }
@@ -29,7 +29,7 @@ func nodeOf(sizes ...size.MiB) inventory.Node {
 func given(request, device string, memory size.MiB) resourcev1.DeviceRequestAllocationResult {
 	return resourcev1.DeviceRequestAllocationResult{
 		Driver: inventory.Driver, Request: request, Device: device,
-		ConsumedCapacity: inventory.AmountsOf(placement.Load{Memory: memory, Shares: min(int(memory), 1)}),
+		ConsumedCapacity: inventory.AmountsOf(booking.Load{Memory: memory, Shares: min(int(memory), 1)}),
 	}
 }
 

@@ -3,6 +3,7 @@ package claim
 import (
 	"cmp"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/placement"
@@ -13,7 +14,7 @@ import (
 var errNoGPUs = refusal.New(refusal.NoSuchGPU, "no node has published a GPU yet; the pod starts when one does")
 
 // PlaceAlone returns what a pod would get on a node that holds nothing else.
-func PlaceAlone(pod request.Pod, n inventory.Node, cfg config.Config) ([]placement.Share, error) {
+func PlaceAlone(pod request.Pod, n inventory.Node, cfg config.Config) ([]booking.Share, error) {
 	return placement.Place(n.Emptied(), cfg, placement.Ask{Pod: pod})
 }
 

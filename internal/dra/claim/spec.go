@@ -12,9 +12,9 @@ import (
 
 	resourcev1 "k8s.io/api/resource/v1"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/dra/inventory"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
@@ -25,7 +25,7 @@ const MaxGPUs = resourcev1.AllocationResultsMaxSize
 
 // choice is one way to meet a request for one GPU.
 type choice struct {
-	load     placement.Load
+	load     booking.Load
 	selector string
 }
 
@@ -92,7 +92,7 @@ func some(r request.Request, nodes []inventory.Node, cfg config.Config) ([][]cho
 				rank := attribute(inventory.AttrRank)
 				tests = append(tests, fmt.Sprintf("%s >= %d && %s - %s >= %d", rank, i, attribute(inventory.AttrPeers), rank, r.GPUs-i))
 			}
-			gpus[i] = append(gpus[i], choice{placement.Load{Memory: r.MemoryOn(usable), Compute: r.Compute, Shares: 1}, strings.Join(tests, " && ")})
+			gpus[i] = append(gpus[i], choice{booking.Load{Memory: r.MemoryOn(usable), Compute: r.Compute, Shares: 1}, strings.Join(tests, " && ")})
 		}
 	}
 	return gpus, nil

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
@@ -42,7 +43,7 @@ const (
 type Amounts = map[resourcev1.QualifiedName]resource.Quantity
 
 // AmountsOf spells a load as capacities.
-func AmountsOf(load placement.Load) Amounts {
+func AmountsOf(load booking.Load) Amounts {
 	return Amounts{
 		memory:  *resource.NewQuantity(int64(load.Memory)<<20, resource.BinarySI),
 		compute: count(load.Compute), shares: count(load.Shares),
@@ -50,9 +51,9 @@ func AmountsOf(load placement.Load) Amounts {
 }
 
 // LoadOf undoes AmountsOf, rounding up.
-func LoadOf(amounts Amounts) placement.Load {
+func LoadOf(amounts Amounts) booking.Load {
 	value := func(name resourcev1.QualifiedName) int64 { return new(amounts[name]).Value() }
-	return placement.Load{Memory: size.MiB((value(memory) + 1<<20 - 1) >> 20), Compute: int(value(compute)), Shares: int(value(shares))}
+	return booking.Load{Memory: size.MiB((value(memory) + 1<<20 - 1) >> 20), Compute: int(value(compute)), Shares: int(value(shares))}
 }
 
 func count[N int | size.MiB](n N) resource.Quantity {
@@ -66,12 +67,12 @@ func DeviceName(uuid string) string { return strings.Join(request.Words(uuid), "
 func Devices(status api.Status) []resourcev1.Device {
 	n := Of(status)
 	for i := range n.GPUs {
-		n.GPUs[i].Booked = placement.Load{}
+		n.GPUs[i].Booked = booking.Load{}
 	}
 	for _, share := range status.Shares {
 		for _, slice := range share.Slices {
 			if share.Claim == "" {
-				placement.Book(n.GPUs, []placement.Share{{Compute: share.Compute, Slices: []placement.Slice{{UUID: slice.UUID, Memory: slice.BookedMiB}}}})
+				placement.Book(n.GPUs, []booking.Share{{Compute: share.Compute, Slices: []booking.Slice{{UUID: slice.UUID, Memory: slice.BookedMiB}}}})
 			}
 		}
 	}
@@ -85,20 +86,20 @@ func Devices(status api.Status) []resourcev1.Device {
 	return devices
 }
 
-func (n Node) free(g placement.GPU) placement.Load {
-	return placement.Load{
+func (n Node) free(g booking.GPU) booking.Load {
+	return booking.Load{
 		Memory:  max(g.Usable-g.Foreign-g.Booked.Memory, 0),
 		Compute: max(n.ComputeBudget-g.Booked.Compute, 0),
 		Shares:  max(placement.MaxShares-g.Booked.Shares, 0),
 	}
 }
 
-func (n Node) attributes(g placement.GPU, layout string) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
+func (n Node) attributes(g booking.GPU, layout string) map[resourcev1.QualifiedName]resourcev1.DeviceAttribute {
 	text := func(s string) resourcev1.DeviceAttribute {
 		return resourcev1.DeviceAttribute{StringValue: new(strings.ToValidUTF8(s[:min(len(s), resourcev1.DeviceAttributeMaxValueLength)], ""))}
 	}
 	number := func(i int) resourcev1.DeviceAttribute { return resourcev1.DeviceAttribute{IntValue: new(int64(i))} }
-	peers := slices.DeleteFunc(slices.Clone(n.GPUs), func(other placement.GPU) bool { return group(other) != group(g) })
+	peers := slices.DeleteFunc(slices.Clone(n.GPUs), func(other booking.GPU) bool { return group(other) != group(g) })
 	return map[resourcev1.QualifiedName]resourcev1.DeviceAttribute{
 		AttrUUID:   text(g.UUID),
 		attrModel:  text(g.Model),
@@ -108,16 +109,16 @@ func (n Node) attributes(g placement.GPU, layout string) map[resourcev1.Qualifie
 		AttrUsable: number(int(g.Usable)),
 		attrBudget: number(n.ComputeBudget),
 		AttrGroup:  text(group(g)),
-		AttrRank:   number(slices.IndexFunc(peers, func(other placement.GPU) bool { return other.UUID == g.UUID })),
+		AttrRank:   number(slices.IndexFunc(peers, func(other booking.GPU) bool { return other.UUID == g.UUID })),
 		AttrPeers:  number(len(peers)),
 		AttrSlot:   text(Slot(layout, g.Index)),
 	}
 }
 
 // capacity lets a claim leave out any amount: it then takes all the memory, no compute and one share.
-func capacity(free placement.Load) map[resourcev1.QualifiedName]resourcev1.DeviceCapacity {
-	defaults := AmountsOf(placement.Load{Memory: free.Memory, Shares: 1})
-	steps := AmountsOf(placement.Load{Memory: 1, Compute: 1, Shares: 1})
+func capacity(free booking.Load) map[resourcev1.QualifiedName]resourcev1.DeviceCapacity {
+	defaults := AmountsOf(booking.Load{Memory: free.Memory, Shares: 1})
+	steps := AmountsOf(booking.Load{Memory: 1, Compute: 1, Shares: 1})
 	capacities := map[resourcev1.QualifiedName]resourcev1.DeviceCapacity{}
 	for name, value := range AmountsOf(free) {
 		policy := &resourcev1.CapacityRequestPolicy{Default: new(defaults[name])}
@@ -141,28 +142,28 @@ func FromSlices(published []*resourcev1.ResourceSlice) []Node {
 		slices.SortFunc(pool, func(a, b *resourcev1.ResourceSlice) int {
 			return cmp.Compare(a.Spec.Pool.Generation, b.Spec.Pool.Generation)
 		})
-		n, gpus := Node{Name: name}, map[string]placement.GPU{}
+		n, gpus := Node{Name: name}, map[string]booking.GPU{}
 		for _, slice := range pool {
 			for _, device := range slice.Spec.Devices {
 				gpus[device.Name], n.ComputeBudget = readDevice(device)
 			}
 		}
 		if int64(len(gpus)) == pool[len(pool)-1].Spec.Pool.ResourceSliceCount {
-			n.GPUs = slices.SortedFunc(maps.Values(gpus), func(a, b placement.GPU) int { return cmp.Compare(a.Index, b.Index) })
+			n.GPUs = slices.SortedFunc(maps.Values(gpus), func(a, b booking.GPU) int { return cmp.Compare(a.Index, b.Index) })
 			nodes = append(nodes, n)
 		}
 	}
 	return sortByName(nodes)
 }
 
-func readDevice(device resourcev1.Device) (g placement.GPU, budget int) {
+func readDevice(device resourcev1.Device) (g booking.GPU, budget int) {
 	text := func(name resourcev1.QualifiedName) string {
 		return *cmp.Or(device.Attributes[name].StringValue, new(""))
 	}
 	number := func(name resourcev1.QualifiedName) int {
 		return int(*cmp.Or(device.Attributes[name].IntValue, new(int64)))
 	}
-	g = placement.GPU{Index: number(attrIndex), Pool: text(AttrGroup), Usable: size.MiB(number(AttrUsable))}
+	g = booking.GPU{Index: number(attrIndex), Pool: text(AttrGroup), Usable: size.MiB(number(AttrUsable))}
 	g.UUID, g.Model, budget = text(AttrUUID), text(attrModel), number(attrBudget)
 	switch state := text(attrState); state {
 	case Ready:
@@ -177,6 +178,6 @@ func readDevice(device resourcev1.Device) (g placement.GPU, budget int) {
 		amounts[name] = c.Value
 	}
 	free := LoadOf(amounts)
-	g.Booked = placement.Load{Memory: g.Usable - free.Memory, Compute: budget - free.Compute, Shares: placement.MaxShares - free.Shares}
+	g.Booked = booking.Load{Memory: g.Usable - free.Memory, Compute: budget - free.Compute, Shares: placement.MaxShares - free.Shares}
 	return g, budget
 }

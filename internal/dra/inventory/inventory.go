@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/placement"
 )
 
@@ -20,22 +21,22 @@ const Prefix = "scheduler." + Driver + "/"
 
 // Node is a node's GPUs, in its order.
 type Node struct {
-	Name          string          `json:"-"`
-	ComputeBudget int             `json:"computeBudget"`
-	GPUs          []placement.GPU `json:"gpus"`
+	Name          string        `json:"-"`
+	ComputeBudget int           `json:"computeBudget"`
+	GPUs          []booking.GPU `json:"gpus"`
 }
 
 // Of returns the GPUs that the operator has given to mpshare, usable or not.
 func Of(status api.Status) Node {
-	gpus := slices.DeleteFunc(status.Placement(), func(g placement.GPU) bool { return g.Unusable == placement.NotSelected })
+	gpus := slices.DeleteFunc(status.Placement(), func(g booking.GPU) bool { return g.Unusable == placement.NotSelected })
 	return Node{ComputeBudget: status.Config.ComputeBudget(), GPUs: gpus}
 }
 
 // Emptied returns the GPUs with nothing booked or closed.
-func (n Node) Emptied() []placement.GPU {
+func (n Node) Emptied() []booking.GPU {
 	gpus := slices.Clone(n.GPUs)
 	for i := range gpus {
-		gpus[i].Closed, gpus[i].Foreign, gpus[i].Booked = nil, 0, placement.Load{}
+		gpus[i].Closed, gpus[i].Foreign, gpus[i].Booked = nil, 0, booking.Load{}
 	}
 	return gpus
 }
@@ -44,7 +45,7 @@ func (n Node) Emptied() []placement.GPU {
 func (n Node) Layout() string {
 	hash := sha256.New()
 	for _, g := range n.GPUs {
-		first := slices.IndexFunc(n.GPUs, func(other placement.GPU) bool { return group(other) == group(g) })
+		first := slices.IndexFunc(n.GPUs, func(other booking.GPU) bool { return group(other) == group(g) })
 		fmt.Fprintf(hash, "%d %q %d %d;", g.Index, g.Model, g.Usable, first)
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil)[:5])
@@ -54,7 +55,7 @@ func (n Node) Layout() string {
 func Slot(layout string, index int) string { return fmt.Sprintf("%s-%d", layout, index) }
 
 // group names the GPUs that one share may span.
-func group(g placement.GPU) string {
+func group(g booking.GPU) string {
 	if g.Unusable == "" && g.IsMIG() {
 		return "mig"
 	}
@@ -68,7 +69,7 @@ const (
 )
 
 // State is Ready, or says in a word why the GPU takes no new share.
-func State(g placement.GPU) string {
+func State(g booking.GPU) string {
 	switch {
 	case g.Unusable != "":
 		return unused

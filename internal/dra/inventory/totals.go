@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -23,14 +23,14 @@ const (
 )
 
 // Resources spells a load as extended resources.
-func Resources(load placement.Load) corev1.ResourceList {
+func Resources(load booking.Load) corev1.ResourceList {
 	return corev1.ResourceList{memoryResource: count(load.Memory), computeResource: count(load.Compute)}
 }
 
 // Total is what the counted pods can have of a node: what is free, and what those that hold shares asked the scheduler for.
 // It never falls below what all of them asked for, as a kubelet that restarts would then end some.
-func Total(status api.Status, counted []*corev1.Pod) placement.Load {
-	var total, asked placement.Load
+func Total(status api.Status, counted []*corev1.Pod) booking.Load {
+	var total, asked booking.Load
 	n := Of(status)
 	for _, g := range n.GPUs {
 		if State(g) == Ready {
@@ -39,13 +39,13 @@ func Total(status api.Status, counted []*corev1.Pod) placement.Load {
 	}
 	for _, pod := range counted {
 		requests := pod.Spec.Containers[0].Resources.Requests
-		load := placement.Load{Memory: size.MiB(new(requests[memoryResource]).Value()), Compute: int(new(requests[computeResource]).Value())}
+		load := booking.Load{Memory: size.MiB(new(requests[memoryResource]).Value()), Compute: int(new(requests[computeResource]).Value())}
 		asked = asked.Plus(load)
 		if slices.ContainsFunc(status.Shares, func(share api.ShareStatus) bool { return share.ID == string(pod.UID) }) {
 			total = total.Plus(load)
 		}
 	}
-	return placement.Load{Memory: max(total.Memory, asked.Memory), Compute: max(total.Compute, asked.Compute)}
+	return booking.Load{Memory: max(total.Memory, asked.Memory), Compute: max(total.Compute, asked.Compute)}
 }
 
 // FromNodes reads GPUsAnnotation, and leaves out the nodes that have none that can be read.

@@ -44,7 +44,7 @@ func (f *Fleet) Drain(req api.DrainRequest) ([]string, error) {
 		f.saved = next
 		f.Log.WithFields(logrus.Fields{"gpus": strings.Join(uuids, ","), "undo": req.Undo, "for": req.For}).Info("drain")
 		f.publishDrain()
-		f.bell.Ring()
+		f.trigger.Fire()
 	}
 	return uuids, nil
 }

@@ -18,7 +18,7 @@ import (
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/cdispec"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
@@ -37,7 +37,6 @@ type Options struct {
 	StateDir string
 	Ledger   ledger.Ledger
 	CDI      *cdispec.Dir
-	Doze     *service.Doze
 	Log      logrus.FieldLogger
 }
 
@@ -56,7 +55,7 @@ type Fleet struct {
 	Options
 	view     atomic.Pointer[View]
 	lookedAt atomic.Int64
-	bell     service.Bell
+	trigger  wait.Trigger
 
 	// mu guards the rest. A look holds it throughout, so admission never takes it.
 	mu      sync.Mutex
@@ -73,7 +72,7 @@ type Fleet struct {
 
 // New reads what an earlier mpsd left.
 func New(ctx context.Context, options Options) (*Fleet, error) {
-	f := &Fleet{Options: options, bell: service.NewBell(), exclusive: map[string]bool{}}
+	f := &Fleet{Options: options, trigger: wait.NewTrigger(), exclusive: map[string]bool{}}
 	var err error
 	if f.saved, err = f.Ledger.Node(); errors.Is(err, ledger.ErrNewer) {
 		return nil, err
@@ -98,7 +97,7 @@ func (f *Fleet) View() *View { return f.view.Load() }
 func (f *Fleet) SinceLook() time.Duration { return time.Since(time.Unix(0, f.lookedAt.Load())) }
 
 // Recheck asks for a look soon, as when a pool may have become empty.
-func (f *Fleet) Recheck() { f.bell.Ring() }
+func (f *Fleet) Recheck() { f.trigger.Fire() }
 
 func (f *Fleet) poolsDir() string { return filepath.Join(f.StateDir, "pools") }
 
@@ -114,17 +113,10 @@ func (f *Fleet) Run(ctx context.Context, bookings Bookings) error {
 		err := f.lookLocked(ctx, bookings)
 		f.mu.Unlock()
 		f.lookedAt.Store(time.Now().UnixNano())
-		if err != nil || !f.wait(ctx) {
+		if err != nil || !f.trigger.Wait(ctx, lookInterval) {
 			return err
 		}
 	}
-}
-
-func (f *Fleet) wait(ctx context.Context) bool {
-	if f.View().Settled() {
-		return f.Doze.Wait(ctx, f.bell, lookInterval)
-	}
-	return f.bell.Wait(ctx, lookInterval)
 }
 
 func (f *Fleet) lookLocked(ctx context.Context, bookings Bookings) error {
@@ -185,7 +177,7 @@ func (f *Fleet) survey(ctx context.Context) (gpu.Survey, error) {
 		}
 		for _, found := range f.found {
 			f.Log.WithField("pool", found.Name()).Info("adopting a running MPS daemon")
-			f.pools = append(f.pools, found.Adopt(ctx, install, f.Doze, f.Log))
+			f.pools = append(f.pools, found.Adopt(ctx, install, f.Log))
 		}
 		f.found = nil
 	}

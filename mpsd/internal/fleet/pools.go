@@ -35,7 +35,7 @@ func (f *Fleet) arrange(ctx context.Context, gpus []GPU, bookings Bookings) {
 		for _, uuid := range spec.GPUs {
 			f.makeExclusive(uuid)
 		}
-		f.pools = append(f.pools, mps.Start(ctx, spec, f.library.Install, f.Doze, f.Log))
+		f.pools = append(f.pools, mps.Start(ctx, spec, f.library.Install, f.Log))
 	}
 	for _, uuid := range f.pooled() {
 		f.makeExclusive(uuid) // An adopted pool's GPUs come by here only.

@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
@@ -29,7 +29,7 @@ type View struct {
 
 // GPU is one GPU, and what stands between it and a container.
 type GPU struct {
-	placement.GPU
+	booking.GPU
 	// MPS is the pool that has it, if one does.
 	MPS       Pool
 	CDIName   string

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/proc"
 )
 
@@ -13,7 +13,7 @@ import (
 type Holder struct {
 	api.Holder
 	Annotations map[string]string `json:"annotations"`
-	Shares      []placement.Share `json:"shares"`
+	Shares      []booking.Share   `json:"shares"`
 	BookedAt    time.Time         `json:"bookedAt"`
 	// Sandbox and Process stand for a pod. Other holders have only their container.
 	Sandbox string  `json:"sandbox,omitempty"`
@@ -39,10 +39,10 @@ type Container struct {
 }
 
 // Share returns the share with this name.
-func (h Holder) Share(name string) (placement.Share, bool) {
-	i := slices.IndexFunc(h.Shares, func(share placement.Share) bool { return share.Name == name })
+func (h Holder) Share(name string) (booking.Share, bool) {
+	i := slices.IndexFunc(h.Shares, func(share booking.Share) bool { return share.Name == name })
 	if i < 0 {
-		return placement.Share{}, false
+		return booking.Share{}, false
 	}
 	return h.Shares[i], true
 }

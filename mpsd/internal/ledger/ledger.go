@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
 )
 
 // formatVersion changes only with a migration; testdata has a sample of each version.
@@ -106,8 +106,8 @@ func (l Ledger) Holders() ([]Holder, error) {
 	return holders, errors.Join(problems...)
 }
 
-func whole(shares []placement.Share) bool {
-	return len(shares) > 0 && !slices.ContainsFunc(shares, func(share placement.Share) bool { return len(share.Slices) == 0 })
+func whole(shares []booking.Share) bool {
+	return len(shares) > 0 && !slices.ContainsFunc(shares, func(share booking.Share) bool { return len(share.Slices) == 0 })
 }
 
 // SaveNode writes the node's record.

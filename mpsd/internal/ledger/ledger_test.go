@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/proc"
 )
 
@@ -21,8 +21,8 @@ var (
 	sampleHolder = Holder{
 		Holder:      api.Holder{Kind: api.KindPod, ID: "uid-1", Namespace: "team-a", Name: "web"},
 		Annotations: map[string]string{"mpshare.dev/app.memory": "4Gi", "mpshare.dev/app.compute": "25", "mpshare.dev/app.priority": "low"},
-		Shares: []placement.Share{{
-			Name: "app", Slices: []placement.Slice{{UUID: "MIG-1", Pool: "MIG-1", Memory: 4096}}, Compute: 25, Ceiling: 25, LowPriority: true,
+		Shares: []booking.Share{{
+			Name: "app", Slices: []booking.Slice{{UUID: "MIG-1", Pool: "MIG-1", Memory: 4096}}, Compute: 25, Ceiling: 25, LowPriority: true,
 		}},
 		BookedAt: time.Date(2026, 12, 25, 7, 0, 0, 0, time.UTC),
 		Sandbox:  "sandbox-1", Process: proc.ID{PID: 40, Start: 400}, Claim: "claim-1", Ended: true,

@@ -17,7 +17,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -125,7 +125,7 @@ func (p *Pool) startProcess(cmd *exec.Cmd) error {
 func (p *Pool) awaitAnswer(ctx context.Context, ctl control, daemon proc.ID, mark int64) error {
 	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
-	for service.Sleep(ctx, launchPoll) {
+	for wait.Sleep(ctx, launchPoll) {
 		if !daemon.Alive() {
 			return p.exited(mark)
 		}

@@ -14,7 +14,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 var errStarting = errors.New("MPS is starting")
@@ -41,8 +41,7 @@ type Pool struct {
 	Spec
 	install driver.Install
 	log     logrus.FieldLogger
-	bell    service.Bell
-	doze    *service.Doze
+	trigger wait.Trigger
 	cancel  context.CancelFunc
 	done    chan struct{}
 	// terminating counts the clients being terminated, which can keep a sound daemon from answering.
@@ -60,16 +59,16 @@ type Pool struct {
 }
 
 // Start starts a pool. Its supervision ends with ctx; its daemon runs until Stop.
-func Start(ctx context.Context, spec Spec, install driver.Install, doze *service.Doze, log logrus.FieldLogger) *Pool {
-	return Found{Spec: spec, multiUser: spec.MultiUser}.Adopt(ctx, install, doze, log)
+func Start(ctx context.Context, spec Spec, install driver.Install, log logrus.FieldLogger) *Pool {
+	return Found{Spec: spec, multiUser: spec.MultiUser}.Adopt(ctx, install, log)
 }
 
 // Adopt supervises a daemon that is already running.
-func (f Found) Adopt(ctx context.Context, install driver.Install, doze *service.Doze, log logrus.FieldLogger) *Pool {
+func (f Found) Adopt(ctx context.Context, install driver.Install, log logrus.FieldLogger) *Pool {
 	ctx, cancel := context.WithCancel(ctx)
 	p := &Pool{
 		Spec: f.Spec, install: install, log: log.WithField("pool", f.Name()),
-		bell: service.NewBell(), doze: doze, cancel: cancel, done: make(chan struct{}), changed: make(chan struct{}),
+		trigger: wait.NewTrigger(), cancel: cancel, done: make(chan struct{}), changed: make(chan struct{}),
 		state: State{Problem: errStarting, Daemon: f.daemon, MultiUser: f.multiUser},
 	}
 	go p.supervise(ctx)
@@ -133,7 +132,7 @@ func (p *Pool) await(ctx context.Context, suits func(State) bool) error {
 			return nil
 		}
 		if first {
-			p.bell.Ring()
+			p.trigger.Fire()
 		}
 		select {
 		case <-changed:
@@ -181,12 +180,12 @@ func (p *Pool) Terminate(ctx context.Context, client int) error {
 }
 
 // Recheck has the server's state read again now.
-func (p *Pool) Recheck() { p.bell.Ring() }
+func (p *Pool) Recheck() { p.trigger.Fire() }
 
 // Retry has a server started now, as what stopped the last one has gone.
 func (p *Pool) Retry() {
 	p.retry.Store(true)
-	p.bell.Ring()
+	p.trigger.Fire()
 }
 
 // Stop ends the daemon and its servers. The pool's folder stays, for a daemon that follows.

@@ -67,8 +67,9 @@ func (k *serverKeeper) step(ctx context.Context) (time.Duration, error) {
 		}
 		k.fail(k.pool.diagnose(ctx, k.base, log))
 	}
-	if wait := time.Until(k.notBefore); !k.pool.retry.Swap(false) && wait > 0 {
-		return min(wait, healthInterval), nil
+	retryNow := k.pool.retry.Swap(false)
+	if delay := time.Until(k.notBefore); !retryNow && delay > 0 {
+		return min(delay, healthInterval), nil
 	}
 	if len(pids) > 0 { // The daemon has yet to notice that this one has ended.
 		return launchPoll, nil
@@ -91,7 +92,7 @@ func pace(since time.Time) time.Duration {
 
 func (k *serverKeeper) tend(ctx context.Context, server proc.ID) (time.Duration, error) {
 	if server == k.leaving {
-		return retryInterval, nil // Its end rings the bell.
+		return retryInterval, nil // Its end fires the trigger.
 	}
 	state, err := k.ctl.serverState(ctx, server.PID)
 	if err != nil {
@@ -111,7 +112,7 @@ func (k *serverKeeper) tend(ctx context.Context, server proc.ID) (time.Duration,
 	if k.pool.State().Server != server {
 		go func() {
 			server.Wait(ctx)
-			k.pool.bell.Ring()
+			k.pool.trigger.Fire()
 		}()
 	}
 	k.pool.update(func(s *State) {

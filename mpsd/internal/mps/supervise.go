@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 func (p *Pool) supervise(ctx context.Context) {
 	defer close(p.done)
 	var backoff time.Duration
-	for service.Sleep(ctx, backoff) {
+	for wait.Sleep(ctx, backoff) {
 		began := time.Now()
 		err := p.runDaemon(ctx)
 		if ctx.Err() != nil {
@@ -54,7 +54,7 @@ func (p *Pool) obtain(ctx context.Context) (control, proc.ID, error) {
 		if err == nil {
 			return ctl, daemon, nil
 		}
-		if p.update(func(s *State) { s.Problem = err }); !service.Sleep(ctx, retryInterval) {
+		if p.update(func(s *State) { s.Problem = err }); !wait.Sleep(ctx, retryInterval) {
 			return ctl, daemon, ctx.Err()
 		}
 	}
@@ -100,15 +100,8 @@ func (p *Pool) runDaemon(ctx context.Context) error {
 		default: // Its clients run on.
 			p.update(func(s *State) { s.Problem = err })
 		}
-		if !p.wait(ctx, next) {
+		if !p.trigger.Wait(ctx, next) {
 			return context.Cause(ctx)
 		}
 	}
-}
-
-func (p *Pool) wait(ctx context.Context, d time.Duration) bool {
-	if d == healthInterval && p.State().Problem == nil {
-		return p.doze.Wait(ctx, p.bell, d)
-	}
-	return p.bell.Wait(ctx, d)
 }

@@ -10,7 +10,7 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
@@ -22,7 +22,7 @@ const settlingPoll = 20 * time.Millisecond
 // the holder, where there is one.
 func (r *Registry) Admit(ctx context.Context, req api.AdmitRequest) (api.Holder, error) {
 	// A start that coincides with mpsd's own waits: a failed gate costs a Job an attempt.
-	for (r.Hardware.View().Starting || r.awaitsRebuild(req.Holder)) && service.Sleep(ctx, settlingPoll) {
+	for (r.Hardware.View().Starting || r.awaitsRebuild(req.Holder)) && wait.Sleep(ctx, settlingPoll) {
 		continue
 	}
 	entry, err := r.enter(req)

@@ -11,6 +11,7 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/proc"
@@ -112,7 +113,7 @@ func (r *Registry) book(c wish, name string, req api.BookRequest) (grant *edits.
 	return grant, freshSpec, nil
 }
 
-func (r *Registry) logShare(h ledger.Holder, share placement.Share) *logrus.Entry {
+func (r *Registry) logShare(h ledger.Holder, share booking.Share) *logrus.Entry {
 	return r.logFor(h.Holder).WithFields(logrus.Fields{
 		"gpus": strings.Join(share.UUIDs(), ","), "memory": share.Memory().String(), "ceiling": share.Ceiling,
 	})
@@ -143,7 +144,7 @@ func (r *Registry) holderLocked(view *fleet.View, c wish, name string, req api.B
 	if err != nil {
 		return h, err
 	}
-	return r.completeLocked(view, c, h, func() ([]placement.Share, error) {
+	return r.completeLocked(view, c, h, func() ([]booking.Share, error) {
 		ask := r.askLocked(c, lacks(h))
 		if name == "" {
 			ask.Container = req.Container
@@ -167,7 +168,7 @@ func (r *Registry) renewLocked(c wish, h ledger.Holder, stale bool) (ledger.Hold
 }
 
 // completeLocked places the shares that h lacks: all of them, unless it was rebuilt from the containers that had started.
-func (r *Registry) completeLocked(view *fleet.View, c wish, h ledger.Holder, place func() ([]placement.Share, error)) (ledger.Holder, error) {
+func (r *Registry) completeLocked(view *fleet.View, c wish, h ledger.Holder, place func() ([]booking.Share, error)) (ledger.Holder, error) {
 	switch {
 	case len(h.Shares) == len(c.pod.Requests):
 		return h, nil
@@ -188,7 +189,7 @@ func (r *Registry) completeLocked(view *fleet.View, c wish, h ledger.Holder, pla
 }
 
 // placementForLocked also closes the pools that another uid holds, where the uid is known.
-func (r *Registry) placementForLocked(view *fleet.View, kind api.Kind, uid *uint32) []placement.GPU {
+func (r *Registry) placementForLocked(view *fleet.View, kind api.Kind, uid *uint32) []booking.GPU {
 	gpus := r.placementLocked(view, kind)
 	if uid == nil {
 		return gpus

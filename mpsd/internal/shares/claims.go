@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -56,7 +57,7 @@ func (r *Registry) Prepare(req api.PrepareRequest) ([]string, error) {
 func (r *Registry) claimedLocked(view *fleet.View, c wish, req api.PrepareRequest) (ledger.Holder, error) {
 	r.settleLocked(c.Key())
 	h, held := r.holders[c.Key()]
-	elsewhere := slices.ContainsFunc(h.Shares, func(share placement.Share) bool {
+	elsewhere := slices.ContainsFunc(h.Shares, func(share booking.Share) bool {
 		return !slices.Equal(slices.Sorted(slices.Values(share.UUIDs())), slices.Sorted(slices.Values(req.GPUs[share.Name])))
 	})
 	h, err := r.renewLocked(c, h, !held || h.Ended || elsewhere || !maps.Equal(h.Annotations, c.annotations))
@@ -64,7 +65,7 @@ func (r *Registry) claimedLocked(view *fleet.View, c wish, req api.PrepareReques
 		return h, err
 	}
 	h.Claim = req.Claim
-	return r.completeLocked(view, c, h, func() ([]placement.Share, error) {
+	return r.completeLocked(view, c, h, func() ([]booking.Share, error) {
 		ask := r.askLocked(c, lacks(h))
 		ask.Pinned = req.GPUs
 		return placement.Place(r.placementLocked(view, c.Kind), r.Config, ask)

@@ -15,7 +15,6 @@ import (
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/placement"
-	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
@@ -52,7 +51,7 @@ func (soundNode) Share(string, cdi.ContainerEdits) (string, bool, error) { retur
 func open(ctx context.Context, t require.TestingT, n soundNode, store Store) *Registry {
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	r, err := Open(ctx, Options{Config: config.Default(), Store: store, Hardware: n, Specs: n, Doze: service.NewDoze(), Socket: "/socket", GateProgram: os.Args[0], Log: log})
+	r, err := Open(ctx, Options{Config: config.Default(), Store: store, Hardware: n, Specs: n, Socket: "/socket", GateProgram: os.Args[0], Log: log})
 	require.NoError(t, err)
 	return r
 }

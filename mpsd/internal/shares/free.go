@@ -94,7 +94,6 @@ func whyOver(h ledger.Holder) string {
 func (r *Registry) freeLocked(h ledger.Holder, why string) {
 	r.countLocked(h, -1)
 	delete(r.holders, h.Key())
-	r.Doze.SetBusy(len(r.holders) > 0)
 	log := r.logFor(h.Holder)
 	log.WithField("cause", why).Info("released")
 	if err := r.Store.Remove(h.Key()); err != nil {

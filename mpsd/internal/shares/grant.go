@@ -9,8 +9,8 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/edits"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
@@ -18,12 +18,12 @@ import (
 
 // seat is where a share is on the node now.
 type seat struct {
-	share placement.Share
+	share booking.Share
 	gpus  []fleet.GPU
 	pools []fleet.Pool
 }
 
-func seatOf(view *fleet.View, share placement.Share) (seat, error) {
+func seatOf(view *fleet.View, share booking.Share) (seat, error) {
 	s := seat{share: share}
 	for _, slice := range share.Slices {
 		g, ok := view.Find(slice.UUID)
@@ -56,7 +56,7 @@ func down(g fleet.GPU, problem *refusal.Error) error {
 }
 
 func (s seat) edits(privileged bool) cdi.ContainerEdits {
-	var gpus []placement.GPU
+	var gpus []booking.GPU
 	for _, g := range s.gpus {
 		gpus = append(gpus, g.GPU)
 	}
@@ -81,7 +81,7 @@ func (s seat) check(kind api.Kind, c api.Container) error {
 }
 
 // grantLocked refuses whatever is known to make the gate fail, as a retry here costs the pod nothing.
-func (r *Registry) grantLocked(view *fleet.View, h ledger.Holder, share placement.Share, req api.BookRequest, uid *uint32) (*edits.Grant, error) {
+func (r *Registry) grantLocked(view *fleet.View, h ledger.Holder, share booking.Share, req api.BookRequest, uid *uint32) (*edits.Grant, error) {
 	s, err := seatOf(view, share)
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -141,7 +142,7 @@ func (r *Registry) restoreSharesLocked(c wish, h ledger.Holder, containers []api
 }
 
 // asRestoredLocked shows the GPUs with their bookings alone. Until all are restored, running clients look like outsiders.
-func (r *Registry) asRestoredLocked(view *fleet.View) []placement.GPU {
+func (r *Registry) asRestoredLocked(view *fleet.View) []booking.GPU {
 	gpus := r.placementLocked(view, api.KindPod)
 	for i := range gpus {
 		gpus[i].Closed, gpus[i].Foreign = nil, 0

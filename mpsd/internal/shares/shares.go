@@ -16,10 +16,9 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
@@ -53,8 +52,6 @@ type Options struct {
 	Store    Store
 	Hardware Hardware
 	Specs    Specs
-	// Doze is told whether any share is booked.
-	Doze *service.Doze
 	// Socket and GateProgram go into each container's gate.
 	Socket, GateProgram string
 	Log                 logrus.FieldLogger
@@ -71,7 +68,7 @@ type Registry struct {
 	// holders' records are replaced and never changed in place, so a copy of one can be kept.
 	holders map[string]ledger.Holder
 	// booked and namespaces are sums over holders, kept so that admission costs the same on a full node.
-	booked     map[string]placement.Load
+	booked     map[string]booking.Load
 	namespaces map[string]size.MiB
 	outsiders  []Outsider
 	// rebuildUntil holds back new shares while the runtime may know of some that the ledger has lost.
@@ -82,7 +79,7 @@ type Registry struct {
 func Open(ctx context.Context, options Options) (*Registry, error) {
 	r := &Registry{
 		Options: options, life: ctx,
-		holders: map[string]ledger.Holder{}, booked: map[string]placement.Load{}, namespaces: map[string]size.MiB{},
+		holders: map[string]ledger.Holder{}, booked: map[string]booking.Load{}, namespaces: map[string]size.MiB{},
 	}
 	holders, err := r.Store.Holders()
 	if errors.Is(err, ledger.ErrNewer) {
@@ -139,14 +136,14 @@ func (r *Registry) Oldest() (since time.Time, held bool) {
 }
 
 // Placement returns a view's GPUs as a new share would find them.
-func (r *Registry) Placement(view *fleet.View) []placement.GPU {
+func (r *Registry) Placement(view *fleet.View) []booking.GPU {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.placementLocked(view, api.KindPod)
 }
 
-func (r *Registry) placementLocked(view *fleet.View, kind api.Kind) []placement.GPU {
-	gpus := make([]placement.GPU, len(view.GPUs))
+func (r *Registry) placementLocked(view *fleet.View, kind api.Kind) []booking.GPU {
+	gpus := make([]booking.GPU, len(view.GPUs))
 	for i, g := range view.GPUs {
 		gpus[i] = g.GPU
 		if g.Closed == nil && g.Unusable == "" {
@@ -164,7 +161,6 @@ func (r *Registry) putLocked(h ledger.Holder) {
 	r.countLocked(before, -1)
 	r.countLocked(h, +1)
 	r.holders[key] = h
-	r.Doze.SetBusy(true)
 	for _, id := range processesOf(h) {
 		if !slices.Contains(processesOf(before), id) {
 			go func() {

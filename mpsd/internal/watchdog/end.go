@@ -51,7 +51,7 @@ func (w *Watchdog) leaveGPU(ctx context.Context, g fleet.GPU, p Process) {
 }
 
 func (w *Watchdog) record(owner *Owner, pid int, cause api.Cause, message string) {
-	ending := api.Ending{At: time.Now(), Cause: cause, PID: pid, Message: message}
+	ending := api.KillEvent{At: time.Now(), Cause: cause, PID: pid, Message: message}
 	log := w.Log.WithFields(logrus.Fields{"cause": cause, "pid": pid})
 	if owner != nil {
 		ending.Holder, ending.Container = owner.Holder, owner.Container.Name
@@ -59,7 +59,7 @@ func (w *Watchdog) record(owner *Owner, pid int, cause api.Cause, message string
 	}
 	w.mu.Lock()
 	// A process that a kill doesn't end at once comes by again.
-	again := slices.ContainsFunc(w.report.Ended, func(e api.Ending) bool { return e.PID == pid && time.Since(e.At) < time.Minute })
+	again := slices.ContainsFunc(w.report.Ended, func(e api.KillEvent) bool { return e.PID == pid && time.Since(e.At) < time.Minute })
 	if !again {
 		w.report.Ended = append(slices.Clone(w.report.Ended[max(len(w.report.Ended)-keptEndings+1, 0):]), ending)
 		if cause == api.CauseOverrun {
@@ -74,7 +74,7 @@ func (w *Watchdog) record(owner *Owner, pid int, cause api.Cause, message string
 		return
 	}
 	if owner != nil {
-		owner.Container.Process.Tell(message)
+		owner.Container.Process.WriteStderr(message)
 	}
 	log.Warn(message)
 	w.OnEnding(cause)

@@ -16,7 +16,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/shares"
@@ -29,7 +29,6 @@ type Options struct {
 	Enforcement config.Enforcement
 	Fleet       *fleet.Fleet
 	Shares      *shares.Registry
-	Doze        *service.Doze
 	Log         logrus.FieldLogger
 	// OnEnding hears of each process that is ended.
 	OnEnding func(api.Cause)
@@ -42,7 +41,7 @@ type Report struct {
 	Busy map[string]int
 	// Overruns counts each share's processes that were ended for using too much.
 	Overruns map[ShareID]int
-	Ended    []api.Ending
+	Ended    []api.KillEvent
 }
 
 // Watchdog watches a node's GPUs.
@@ -85,11 +84,7 @@ func (w *Watchdog) Run(ctx context.Context) {
 		if w.recoverPools(ctx, view, usage) || w.endBypassers(ctx, view, usage) || w.enforce(ctx, view, usage, holders) {
 			last, next = nil, 0 // Measure again: one process may not have been enough.
 		}
-		if next == lookInterval && view.Settled() {
-			w.Doze.Wait(ctx, nil, next)
-		} else {
-			service.Sleep(ctx, next)
-		}
+		wait.Sleep(ctx, next)
 	}
 }
 

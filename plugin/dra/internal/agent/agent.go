@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -68,7 +68,7 @@ func Run(ctx context.Context, client kubernetes.Interface, options Options, log 
 // repeat calls step until ctx ends, and logs each failure that differs from the last.
 func (a *agent) repeat(ctx context.Context, every time.Duration, step func(context.Context) error) {
 	var last string
-	for going := true; going; going = service.Sleep(ctx, every) {
+	for going := true; going; going = wait.Sleep(ctx, every) {
 		bounded, cancel := context.WithTimeout(ctx, callTimeout)
 		err := step(bounded)
 		cancel()

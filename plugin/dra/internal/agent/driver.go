@@ -19,7 +19,7 @@ import (
 	"mpshare.dev/mpshare/internal/dra/claim"
 	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/refusal"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -126,7 +126,7 @@ func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourcev1
 		for ; err != nil; devices, err = d.prepare(ctx, c) {
 			d.events.Record(ctx, claim.Holder(c), time.Time{}, kube.Refused, err.Error())
 			if reason := refusal.From(err).Reason; reason != refusal.NoCapacity && reason != refusal.NotReady ||
-				time.Now().After(giveUp) || !service.Sleep(ctx, pollEvery) {
+				time.Now().After(giveUp) || !wait.Sleep(ctx, pollEvery) {
 				break
 			}
 		}

@@ -77,3 +77,6 @@ func (m Mode) Resolve(ctx context.Context, probe Probe) (Mode, error) {
 	}
 	return Totals, nil
 }
+
+// Type names the flag's value in the help.
+func (*Mode) Type() string { return "mode" }

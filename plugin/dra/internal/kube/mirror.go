@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 // Mirror is a cache of one kind of object.
@@ -19,9 +19,9 @@ type Mirror[T runtime.Object] struct {
 }
 
 // Follow returns once the mirror is full. It rings bell, if there is one, at each change.
-func Follow[T runtime.Object](ctx context.Context, client cache.Getter, resource string, kind T, labels, fields string, bell service.Bell) Mirror[T] {
+func Follow[T runtime.Object](ctx context.Context, client cache.Getter, resource string, kind T, labels, fields string, trigger wait.Trigger) Mirror[T] {
 	m := Mirror[T]{changes: new(atomic.Int64)}
-	note := func(any) { m.changes.Add(1); bell.Ring() }
+	note := func(any) { m.changes.Add(1); trigger.Fire() }
 	var informer cache.Controller
 	m.store, informer = cache.NewInformerWithOptions(cache.InformerOptions{
 		ListerWatcher: cache.NewFilteredListWatchFromClient(client, resource, metav1.NamespaceAll, func(options *metav1.ListOptions) {

@@ -13,9 +13,9 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/dra/claim"
 	"mpshare.dev/mpshare/internal/dra/inventory"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
@@ -100,7 +100,7 @@ func (c *Cluster) addGPUs(nodes []inventory.Node) {
 	}
 }
 
-func (g *GPU) book(load placement.Load) {
+func (g *GPU) book(load booking.Load) {
 	g.BookedMiB, g.Compute, g.Shares = g.BookedMiB+load.Memory, g.Compute+load.Compute, g.Shares+load.Shares
 }
 

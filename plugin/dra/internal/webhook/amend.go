@@ -11,9 +11,9 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/dra/claim"
 	"mpshare.dev/mpshare/internal/dra/inventory"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
@@ -37,7 +37,7 @@ func (w *webhook) amend(ctx context.Context, pod *corev1.Pod, dryRun bool) (warn
 		return nil, err
 	}
 	delete(pod.Labels, api.ModeLabel)
-	for name := range inventory.Resources(placement.Load{}) {
+	for name := range inventory.Resources(booking.Load{}) {
 		delete(pod.Spec.Containers[0].Resources.Limits, name)
 		delete(pod.Spec.Containers[0].Resources.Requests, name)
 	}

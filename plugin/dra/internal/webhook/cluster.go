@@ -12,7 +12,7 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/dra/claim"
 	"mpshare.dev/mpshare/internal/dra/inventory"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -24,12 +24,12 @@ type cluster struct {
 	claims    kube.Mirror[*resourcev1.ResourceClaim]
 	// nodes returns the GPUs. Callers must not change them.
 	nodes   func() []inventory.Node
-	changed service.Bell
+	changed wait.Trigger
 }
 
 // watch returns once the mirrors are full.
 func watch(ctx context.Context, client kubernetes.Interface, mode kube.Mode) (*cluster, error) {
-	c := &cluster{changed: service.NewBell()}
+	c := &cluster{changed: wait.NewTrigger()}
 	core, resources := client.CoreV1().RESTClient(), client.ResourceV1().RESTClient()
 	c.pods = kube.Follow(ctx, core, "pods", &corev1.Pod{}, api.ModeLabel, kube.PendingPods, c.changed)
 	if mode == kube.DRA {

@@ -8,9 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/dra/claim"
 	"mpshare.dev/mpshare/internal/dra/inventory"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -18,15 +18,15 @@ import (
 // addTotals asks for the least that the pod would take of any node, so that it is never kept from one
 // where it fits. It also keeps the pod off the kinds of node that could never hold it.
 func (w *webhook) addTotals(pod *corev1.Pod, asked request.Pod) {
-	var loads []placement.Load
+	var loads []booking.Load
 	holds, refusing := map[string]bool{}, map[string][]string{}
 	for _, n := range w.cluster.nodes() {
 		shares, err := claim.PlaceAlone(asked, n, w.config)
 		layout := n.Layout()
 		if holds[layout] = holds[layout] || err == nil; err == nil {
-			var load placement.Load
+			var load booking.Load
 			for _, share := range shares {
-				load = load.Plus(placement.Load{Memory: share.Memory(), Compute: share.Compute * len(share.Slices)})
+				load = load.Plus(booking.Load{Memory: share.Memory(), Compute: share.Compute * len(share.Slices)})
 			}
 			loads = append(loads, load)
 		} else {
@@ -62,7 +62,7 @@ func (w *webhook) addTotals(pod *corev1.Pod, asked request.Pod) {
 }
 
 // leastAnywhere is for a pod that no known node could hold.
-func (w *webhook) leastAnywhere(asked request.Pod) (least placement.Load) {
+func (w *webhook) leastAnywhere(asked request.Pod) (least booking.Load) {
 	for _, r := range asked.Requests {
 		gpus := max(r.GPUs, 1)
 		least.Memory += max(r.Memory, w.config.MinMemory, 1) * size.MiB(gpus)

@@ -18,7 +18,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"mpshare.dev/mpshare/internal/config"
-	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/configfile"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -64,7 +65,7 @@ func Run(ctx context.Context, client kubernetes.Interface, options Options, log 
 		Options: options, client: client, refusals: newRefusals(), missing: map[types.UID]time.Time{},
 		events: &kube.Events{Client: client, Log: log}, log: log,
 	}
-	if w.config, err = config.Load(options.ConfigFile); err != nil {
+	if w.config, err = configfile.Load(options.ConfigFile); err != nil {
 		return err
 	}
 	if w.Mode, err = options.Mode.Resolve(ctx, w.probe); err != nil {
@@ -76,12 +77,12 @@ func Run(ctx context.Context, client kubernetes.Interface, options Options, log 
 	keys := &certificate{Options: options, client: client}
 	for err := keys.refresh(ctx); err != nil; err = keys.refresh(ctx) {
 		log.WithError(err).Warn("waiting for a certificate")
-		if !service.Sleep(ctx, time.Second) {
+		if !wait.Sleep(ctx, time.Second) {
 			return nil
 		}
 	}
 	go func() {
-		for service.Sleep(ctx, refreshEvery) {
+		for wait.Sleep(ctx, refreshEvery) {
 			w.warn(ctx, keys.refresh(ctx))
 		}
 	}()
@@ -90,13 +91,13 @@ func Run(ctx context.Context, client kubernetes.Interface, options Options, log 
 }
 
 func (w *webhook) tend(ctx context.Context) {
-	for service.Sleep(ctx, tendGap) && w.cluster.changed.Wait(ctx, tendEvery) {
+	for wait.Sleep(ctx, tendGap) && w.cluster.changed.Wait(ctx, tendEvery) {
 		err := w.tendRefusals(ctx)
 		if w.Mode == kube.DRA {
 			err = errors.Join(err, w.tendTemplates(ctx), w.nudge(ctx))
 		}
 		if w.warn(ctx, err); err != nil {
-			service.Sleep(ctx, tendEvery)
+			wait.Sleep(ctx, tendEvery)
 		}
 	}
 }

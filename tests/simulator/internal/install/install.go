@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/nodefile"
 	"mpshare.dev/mpshare/tests/simulator/internal/kernel"
 	"mpshare.dev/mpshare/tests/simulator/internal/wire"
 )
@@ -78,7 +78,7 @@ const cdiHook = "nvidia-cdi-hook"
 
 // Install replaces any driver that is there. Bad options leave that one as it was.
 func Install(o Options) error {
-	n, err := node.Load(o.NodeFile)
+	n, err := nodefile.Load(o.NodeFile)
 	if err != nil {
 		return err
 	}

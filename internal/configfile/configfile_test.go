@@ -1,4 +1,4 @@
-package config
+package configfile
 
 import (
 	"encoding/json"
@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -34,24 +35,24 @@ namespaces:
   e: {memory: 0}
 `
 
-func parse(t *testing.T, text string) Config {
+func parse(t *testing.T, text string) config.Config {
 	c, err := Parse([]byte(text))
 	require.NoError(t, err)
 	return c
 }
 
 func TestEveryKey(t *testing.T) {
-	capped := Namespace{Memory: new(size.MiB(40960))}
-	require.Equal(t, Config{
-		GPUs: Selection{Only: []string{"0", "GPU-b"}}, Pools: PerModel, Placement: Spread, MinMemory: 1024, ComputeOvercommit: 1.5,
-		Enforcement: Strict, MultiUser: Never, SharedShm: Always, DriverRoot: "/run/nvidia/driver", SkipContainers: []string{},
-		Namespaces: map[string]Namespace{"a": capped, "b": {}, "c": {}, "d": capped, "e": {Memory: new(size.MiB)}},
+	capped := config.Namespace{Memory: new(size.MiB(40960))}
+	require.Equal(t, config.Config{
+		GPUs: config.Selection{Only: []string{"0", "GPU-b"}}, Pools: config.PerModel, Placement: config.Spread, MinMemory: 1024, ComputeOvercommit: 1.5,
+		Enforcement: config.Strict, MultiUser: config.Never, SharedShm: config.Always, DriverRoot: "/run/nvidia/driver", SkipContainers: []string{},
+		Namespaces: map[string]config.Namespace{"a": capped, "b": {}, "c": {}, "d": capped, "e": {Memory: new(size.MiB)}},
 	}, parse(t, everything))
 }
 
 func TestNothingMeansTheDefaults(t *testing.T) {
 	for _, text := range []string{"", "# nothing\n", "---\n", "{}", "gpus:\npools:\n"} {
-		require.Equal(t, Default(), parse(t, text), text)
+		require.Equal(t, config.Default(), parse(t, text), text)
 	}
 }
 
@@ -106,7 +107,7 @@ func TestSelection(t *testing.T) {
 		require.Equal(t, tc.selected, gpus.Selected(n), tc.text)
 		require.Equal(t, tc.unmatched, gpus.Unmatched(n), tc.text)
 	}
-	require.False(t, Default().GPUs.IsSet())
+	require.False(t, config.Default().GPUs.IsSet())
 }
 
 func TestWhatFollowsTheDriver(t *testing.T) {
@@ -139,7 +140,7 @@ func FuzzParse(f *testing.F) {
 		require.Positive(t, c.ComputeBudget())
 		sent, err := json.Marshal(c)
 		require.NoError(t, err)
-		var received Config
+		var received config.Config
 		require.NoError(t, json.Unmarshal(sent, &received))
 		require.Equal(t, c, received)
 	})

@@ -1,4 +1,5 @@
-package node
+// Package nodefile reads and writes node files, which describe a node's GPUs for `mpshare plan`.
+package nodefile
 
 import (
 	"errors"
@@ -6,30 +7,20 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 
 	"mpshare.dev/mpshare/internal/document"
+	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/spelling"
 )
 
 const fileLimit document.Limit = 1
 
-// These are compiled on first use, as the runtime wrapper starts with every container.
-var (
-	versionPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9]{1,6}(\.[0-9]{1,6})*$`) })
-	uuidPattern    = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(?i:GPU|MIG)-[A-Za-z0-9._/-]+$`) })
-)
-
-// IsUUID reports whether text has the form of a GPU's or a MIG device's UUID, in any case.
-func IsUUID(text string) bool {
-	const longest = 104
-	return len(text) <= longest && uuidPattern().MatchString(text)
-}
+var versionPattern = regexp.MustCompile(`^[0-9]{1,6}(\.[0-9]{1,6})*$`)
 
 // File is a node in the form that `mpshare gpus` prints and Parse reads.
 type File struct {
-	Driver Driver    `json:"driver"`
-	GPUs   []fileGPU `json:"gpus"`
+	Driver node.Driver `json:"driver"`
+	GPUs   []fileGPU   `json:"gpus"`
 }
 
 type fileGPU struct {
@@ -42,8 +33,8 @@ type fileGPU struct {
 	Parent     string `json:"parent,omitempty"`
 }
 
-// File returns the node, ready to be marshalled as a node file.
-func (n Node) File() File {
+// From returns a node, ready to be marshalled as a node file.
+func From(n node.Node) File {
 	file := File{Driver: n.Driver, GPUs: make([]fileGPU, len(n.GPUs))}
 	for i, g := range n.GPUs {
 		file.GPUs[i] = fileGPU{g.UUID, g.Model, g.Memory.String(), g.SMs, g.Capability, g.Minor, g.Parent}
@@ -52,44 +43,44 @@ func (n Node) File() File {
 }
 
 // Load reads a node file.
-func Load(path string) (Node, error) {
+func Load(path string) (node.Node, error) {
 	data, err := document.ReadFile(path, fileLimit)
 	if err != nil {
-		return Node{}, fmt.Errorf("node file: %w", err)
+		return node.Node{}, fmt.Errorf("node file: %w", err)
 	}
 	n, err := Parse(data)
 	if err != nil {
-		return Node{}, fmt.Errorf("node file: %s: %w", path, err)
+		return node.Node{}, fmt.Errorf("node file: %s: %w", path, err)
 	}
 	return n, nil
 }
 
 // Parse reads a node file's content, in YAML or JSON.
-func Parse(data []byte) (Node, error) {
+func Parse(data []byte) (node.Node, error) {
 	root, err := document.One(data, fileLimit)
 	if err != nil {
-		return Node{}, err
+		return node.Node{}, err
 	}
-	var n Node
+	var n node.Node
 	var gpus document.Value
 	err = root.Decode(document.Fields{
 		"driver": version(&n.Driver, "580.126.09"),
 		"gpus":   func(v document.Value) error { gpus = v; return nil },
 	})
 	if err != nil {
-		return Node{}, err
+		return node.Node{}, err
 	}
 	if n.Driver == "" || !gpus.IsList() {
-		return Node{}, errors.New("needs a driver and a list of gpus, as `mpshare gpus -o yaml` prints them")
+		return node.Node{}, errors.New("needs a driver and a list of gpus, as `mpshare gpus -o yaml` prints them")
 	}
 	seen := map[string]bool{}
 	for _, item := range gpus.Items() {
 		g, err := parseGPU(item)
 		if err != nil {
-			return Node{}, err
+			return node.Node{}, err
 		}
 		if seen[strings.ToLower(g.UUID)] {
-			return Node{}, item.Errorf("uuid %s is there twice", g.UUID)
+			return node.Node{}, item.Errorf("uuid %s is there twice", g.UUID)
 		}
 		seen[strings.ToLower(g.UUID)] = true
 		n.GPUs = append(n.GPUs, g)
@@ -97,8 +88,8 @@ func Parse(data []byte) (Node, error) {
 	return n, nil
 }
 
-func parseGPU(item document.Value) (GPU, error) {
-	var g GPU
+func parseGPU(item document.Value) (node.GPU, error) {
+	var g node.GPU
 	err := item.Decode(document.Fields{
 		"uuid":       document.Text(&g.UUID),
 		"model":      document.Text(&g.Model),
@@ -109,10 +100,10 @@ func parseGPU(item document.Value) (GPU, error) {
 		"parent":     document.Text(&g.Parent),
 	})
 	if err != nil {
-		return GPU{}, err
+		return node.GPU{}, err
 	}
-	if !IsUUID(g.UUID) {
-		return GPU{}, item.Errorf("uuid %s is not like GPU-… or MIG-…", spelling.Quote(g.UUID))
+	if !node.IsUUID(g.UUID) {
+		return node.GPU{}, item.Errorf("uuid %s is not like GPU-… or MIG-…", spelling.Quote(g.UUID))
 	}
 	return g, nil
 }
@@ -122,7 +113,7 @@ func version[T ~string](target *T, example string) func(document.Value) error {
 		if err := document.Text(target)(v); err != nil {
 			return err
 		}
-		if *target != "" && !versionPattern().MatchString(string(*target)) {
+		if *target != "" && !versionPattern.MatchString(string(*target)) {
 			return fmt.Errorf("is not a version like %s", example)
 		}
 		return nil

@@ -8,12 +8,12 @@ import (
 	"mpshare.dev/mpshare/internal/text"
 )
 
-// Tell writes a line to the process's standard error, which for a container's
+// WriteStderr writes a line to the process's standard error, which for a container's
 // first process is the container's log. It reports whether the line was written.
 //
 // A tenant chooses what that descriptor is, and we are root. So only an unnamed
 // pipe, a pseudo-terminal, or a FIFO that the process itself can write to is opened.
-func (id ID) Tell(line string) bool {
+func (id ID) WriteStderr(line string) bool {
 	link := fmt.Sprintf("/proc/%d/fd/2", id.PID)
 	pinned, err := unix.Open(link, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {

@@ -1,4 +1,5 @@
-package config
+// Package configfile reads the operator's settings. Every key is optional, and an unknown one is an error.
+package configfile
 
 import (
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"unicode"
 
+	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/document"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/size"
@@ -23,53 +25,56 @@ const (
 )
 
 // Load reads a config file. A missing file means the defaults, but only at DefaultPath.
-func Load(path string) (Config, error) {
+func Load(path string) (config.Config, error) {
 	data, err := document.ReadFile(path, fileLimit)
-	if path == DefaultPath && errors.Is(err, fs.ErrNotExist) {
-		return Default(), nil
+	if path == config.DefaultPath && errors.Is(err, fs.ErrNotExist) {
+		return config.Default(), nil
 	}
 	if err != nil {
-		return Config{}, fmt.Errorf("config: %w", err)
+		return config.Config{}, fmt.Errorf("config: %w", err)
 	}
 	c, err := Parse(data)
 	if err != nil {
-		return Config{}, fmt.Errorf("config: %s: %w", path, err)
+		return config.Config{}, fmt.Errorf("config: %s: %w", path, err)
 	}
 	return c, nil
 }
 
 // Parse reads a config file's content, in YAML or JSON.
-func Parse(data []byte) (Config, error) {
+func Parse(data []byte) (config.Config, error) {
 	root, err := document.One(data, fileLimit)
 	if err != nil {
-		return Config{}, err
+		return config.Config{}, err
 	}
-	c := Default()
+	c := decoder{config.Default()}
 	err = root.Decode(document.Fields{
 		"gpus":              c.readGPUs,
-		"pools":             oneOf(&c.Pools, Shared, PerGPU, PerModel),
-		"placement":         oneOf(&c.Placement, Pack, Spread),
+		"pools":             oneOf(&c.Pools, config.Shared, config.PerGPU, config.PerModel),
+		"placement":         oneOf(&c.Placement, config.Pack, config.Spread),
 		"reserveMemory":     document.Size(&c.ReserveMemory),
 		"minMemory":         document.Size(&c.MinMemory),
 		"computeOvercommit": c.readOvercommit,
-		"enforcement":       oneOf(&c.Enforcement, Report, Protect, Strict),
-		"multiUser":         oneOf(&c.MultiUser, Auto, Never),
-		"sharedShm":         oneOf(&c.SharedShm, Auto, Always, Never),
+		"enforcement":       oneOf(&c.Enforcement, config.Report, config.Protect, config.Strict),
+		"multiUser":         oneOf(&c.MultiUser, config.Auto, config.Never),
+		"sharedShm":         oneOf(&c.SharedShm, config.Auto, config.Always, config.Never),
 		"exclusiveMode":     c.readExclusiveMode,
 		"driverRoot":        c.readDriverRoot,
 		"skipContainers":    c.readSkipContainers,
 		"namespaces":        c.readNamespaces,
 	})
 	if err != nil {
-		return Config{}, err
+		return config.Config{}, err
 	}
 	for key, value := range root.Pairs() {
 		if key.Text() == "namespaces" && value.IsNull() { // As when the last name is commented out.
-			return Config{}, key.Errorf("namespaces lists nothing; drop the key to let all ask, or write {} to let none")
+			return config.Config{}, key.Errorf("namespaces lists nothing; drop the key to let all ask, or write {} to let none")
 		}
 	}
-	return c, nil
+	return c.Config, nil
 }
+
+// decoder reads each key into its field.
+type decoder struct{ config.Config }
 
 func oneOf[T ~string](target *T, values ...T) func(document.Value) error {
 	return func(v document.Value) error {
@@ -101,13 +106,13 @@ func words(v document.Value) ([]string, error) {
 	return found, nil
 }
 
-func (c *Config) readGPUs(v document.Value) error {
+func (c *decoder) readGPUs(v document.Value) error {
 	entries, err := words(v)
 	if err != nil {
 		return err
 	}
 	if len(entries) == 1 && strings.EqualFold(entries[0], "all") {
-		c.GPUs = Selection{All: true}
+		c.GPUs = config.Selection{All: true}
 		return nil
 	}
 	if len(entries) == 0 && !v.IsList() {
@@ -120,11 +125,11 @@ func (c *Config) readGPUs(v document.Value) error {
 			return fmt.Errorf("has %s, which is no index or UUID; write all, or a list like [0, GPU-…]", spelling.Quote(entry))
 		}
 	}
-	c.GPUs = Selection{Only: entries}
+	c.GPUs = config.Selection{Only: entries}
 	return nil
 }
 
-func (c *Config) readOvercommit(v document.Value) error {
+func (c *decoder) readOvercommit(v document.Value) error {
 	number, err := size.Number(v.Text())
 	if err != nil {
 		return fmt.Errorf("%w (it is a factor, like 1.5)", err)
@@ -135,7 +140,7 @@ func (c *Config) readOvercommit(v document.Value) error {
 	return nil
 }
 
-func (c *Config) readExclusiveMode(v document.Value) error {
+func (c *decoder) readExclusiveMode(v document.Value) error {
 	var ok bool
 	if c.ExclusiveMode, ok = v.Bool(); !ok {
 		return errors.New("is neither true nor false")
@@ -143,10 +148,10 @@ func (c *Config) readExclusiveMode(v document.Value) error {
 	return nil
 }
 
-func (c *Config) readDriverRoot(v document.Value) error {
+func (c *decoder) readDriverRoot(v document.Value) error {
 	switch root := strings.TrimSpace(v.Text()); {
-	case strings.EqualFold(root, string(Auto)):
-		c.DriverRoot = string(Auto)
+	case strings.EqualFold(root, string(config.Auto)):
+		c.DriverRoot = string(config.Auto)
 	case path.IsAbs(root):
 		c.DriverRoot = path.Clean(root)
 	default:
@@ -155,7 +160,7 @@ func (c *Config) readDriverRoot(v document.Value) error {
 	return nil
 }
 
-func (c *Config) readSkipContainers(v document.Value) (err error) {
+func (c *decoder) readSkipContainers(v document.Value) (err error) {
 	if c.SkipContainers, err = words(v); err != nil {
 		return err
 	}
@@ -167,16 +172,16 @@ func (c *Config) readSkipContainers(v document.Value) (err error) {
 	return nil
 }
 
-func (c *Config) readNamespaces(v document.Value) error {
+func (c *decoder) readNamespaces(v document.Value) error {
 	if !v.IsMapping() {
 		return errors.New("must map each name to its cap, like team-a: {memory: 40Gi} or team-b: {}")
 	}
-	c.Namespaces = map[string]Namespace{}
+	c.Namespaces = map[string]config.Namespace{}
 	return v.DecodeEach(func(name, rules document.Value) error {
 		if !rules.IsNull() && !rules.IsMapping() {
 			return fmt.Errorf("gives %s the value %s; write {memory: 40Gi}, or {} for no cap", name, rules)
 		}
-		var namespace Namespace
+		var namespace config.Namespace
 		err := rules.Decode(document.Fields{"memory": func(v document.Value) error {
 			namespace.Memory = new(size.MiB)
 			return document.Size(namespace.Memory)(v)

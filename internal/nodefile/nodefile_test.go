@@ -1,4 +1,4 @@
-package node
+package nodefile
 
 import (
 	"encoding/json"
@@ -8,15 +8,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
+
+	"mpshare.dev/mpshare/internal/node"
 )
 
 func TestLoad(t *testing.T) {
 	n, err := Load("../../tests/nodes/t4.yaml")
 	require.NoError(t, err)
-	t4 := GPU{UUID: "GPU-bae34403-0128-5d25-ab2e-42bec1d521dd", Model: "Tesla T4", Memory: 15360, SMs: 40, Capability: "7.5"}
-	require.Equal(t, Node{Driver: "550.127.05", GPUs: []GPU{t4}}, n)
+	t4 := node.GPU{UUID: "GPU-bae34403-0128-5d25-ab2e-42bec1d521dd", Model: "Tesla T4", Memory: 15360, SMs: 40, Capability: "7.5"}
+	require.Equal(t, node.Node{Driver: "550.127.05", GPUs: []node.GPU{t4}}, n)
 	require.Equal(t, "GPU 0 (Tesla T4)", t4.Name(0))
-	printed, err := yaml.Marshal(n.File())
+	printed, err := yaml.Marshal(From(n))
 	require.NoError(t, err)
 	require.Contains(t, string(printed), "memory: 15360Mi\n")
 	again, err := Parse(printed)
@@ -27,7 +29,7 @@ func TestLoad(t *testing.T) {
 func TestVersionsNeedNoQuotes(t *testing.T) {
 	n, err := Parse([]byte("driver: 580.10\ngpus: [{uuid: GPU-a, capability: 8.0, sms: '10'}]"))
 	require.NoError(t, err)
-	require.Equal(t, Node{Driver: "580.10", GPUs: []GPU{{UUID: "GPU-a", Capability: "8.0", SMs: 10}}}, n)
+	require.Equal(t, node.Node{Driver: "580.10", GPUs: []node.GPU{{UUID: "GPU-a", Capability: "8.0", SMs: 10}}}, n)
 }
 
 func TestParseNamesTheFault(t *testing.T) {
@@ -57,7 +59,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		printed, err := json.Marshal(n.File())
+		printed, err := json.Marshal(From(n))
 		require.NoError(t, err)
 		again, err := Parse(printed)
 		require.NoError(t, err)

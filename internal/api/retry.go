@@ -23,8 +23,8 @@ const (
 	absencePoll    = 50 * time.Millisecond
 )
 
-// BookPatiently waits for an mpsd that is starting, as at boot. It is for a lone container or process, which nobody tries again.
-func (c *Client) BookPatiently(ctx context.Context, req BookRequest) (*edits.Grant, error) {
+// BookWithRetry waits for an mpsd that is starting, as at boot. It is for a lone container or process, which nobody tries again.
+func (c *Client) BookWithRetry(ctx context.Context, req BookRequest) (*edits.Grant, error) {
 	ctx, cancel := context.WithTimeout(ctx, bookTimeout)
 	defer cancel()
 	settled := false
@@ -54,8 +54,8 @@ func (c *Client) IsForbidden() bool {
 	return errors.Is(syscall.Access(c.socket, write), fs.ErrPermission)
 }
 
-// AdmitPatiently waits for an mpsd that is restarting, as a failed gate costs a Job an attempt.
-func (c *Client) AdmitPatiently(ctx context.Context, req AdmitRequest) error {
+// AdmitWithRetry waits for an mpsd that is restarting, as a failed gate costs a Job an attempt.
+func (c *Client) AdmitWithRetry(ctx context.Context, req AdmitRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, admitTimeout)
 	defer cancel()
 	for began := time.Now(); ; time.Sleep(absencePoll) {

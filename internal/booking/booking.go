@@ -1,0 +1,95 @@
+// Package booking has the plain records that every program shares: a GPU with what is booked on it, and a
+// share. It has no logic of its own. Their JSON form is that of mpsd's API; the ledger has types of its own.
+package booking
+
+import (
+	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/size"
+)
+
+// Slack is how far past its booking a share may be without being over it: NVML counts up to 2 MiB
+// more than MPS's limit allows. It comes out of the config's reserveMemory.
+const Slack size.MiB = 8
+
+// GPU is one GPU with what it has and what is taken.
+type GPU struct {
+	node.GPU
+	// Index is its place in the node's order.
+	Index int `json:"index"`
+	// Pool names its MPS control daemon, and is safe as a file name. It is empty if Unusable is set.
+	Pool   string   `json:"pool,omitempty"`
+	Usable size.MiB `json:"usableMiB"`
+	// Unusable says why mpshare never uses it, as in "older than Volta".
+	Unusable string `json:"unusable,omitempty"`
+	// Closed says why it takes no new share for now: not-ready, draining or user-conflict.
+	Closed *refusal.Error `json:"closed,omitempty"`
+	// Foreign is the memory that processes outside any share hold.
+	Foreign size.MiB `json:"foreignMiB"`
+	Booked  Load     `json:"booked"`
+}
+
+// Load is what shares take of a GPU's three budgets.
+type Load struct {
+	Memory  size.MiB `json:"memoryMiB"`
+	Compute int      `json:"compute"`
+	Shares  int      `json:"shares"`
+}
+
+// Share is a request that has been given its GPUs.
+type Share struct {
+	// Name is the container that it belongs to, or empty for the pod's share.
+	Name string `json:"name"`
+	// Slices are in the node's order.
+	Slices []Slice `json:"slices"`
+	// Compute is booked on each GPU. It is 0 if none was asked for.
+	Compute int `json:"compute"`
+	// Ceiling is the percentage of SMs that a client may use.
+	Ceiling int `json:"ceiling"`
+	// CeilingLoweredFrom is the ceiling that it would have had with room for a larger context. It is 0 if it has that one.
+	CeilingLoweredFrom int  `json:"ceilingLoweredFrom,omitempty"`
+	LowPriority        bool `json:"lowPriority"`
+}
+
+// Slice is the part of a share that is on one GPU.
+type Slice struct {
+	UUID   string   `json:"uuid"`
+	Pool   string   `json:"pool"`
+	Memory size.MiB `json:"memoryMiB"`
+}
+
+// UUIDs returns the share's GPUs, in the node's order.
+func (s Share) UUIDs() []string {
+	uuids := make([]string, len(s.Slices))
+	for i, slice := range s.Slices {
+		uuids[i] = slice.UUID
+	}
+	return uuids
+}
+
+// Memory is what the share books, summed over its GPUs.
+func (s Share) Memory() size.MiB {
+	var sum size.MiB
+	for _, slice := range s.Slices {
+		sum += slice.Memory
+	}
+	return sum
+}
+
+// Plus returns the sum of two loads.
+func (l Load) Plus(o Load) Load {
+	return Load{l.Memory + o.Memory, l.Compute + o.Compute, l.Shares + o.Shares}
+}
+
+// Minus returns the difference of two loads.
+func (l Load) Minus(o Load) Load {
+	return Load{l.Memory - o.Memory, l.Compute - o.Compute, l.Shares - o.Shares}
+}
+
+// Times returns n of this load.
+func (l Load) Times(n int) Load { return Load{l.Memory * size.MiB(n), l.Compute * n, l.Shares * n} }
+
+// Holds reports whether o fits in l, in every budget.
+func (l Load) Holds(o Load) bool {
+	return l.Memory >= o.Memory && l.Compute >= o.Compute && l.Shares >= o.Shares
+}
