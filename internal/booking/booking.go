@@ -22,12 +22,24 @@ type GPU struct {
 	Usable size.MiB `json:"usableMiB"`
 	// Unusable says why mpshare never uses it, as in "older than Volta".
 	Unusable string `json:"unusable,omitempty"`
+	// UnusableCode says the same to a program.
+	UnusableCode UnusableCode `json:"unusableCode,omitempty"`
 	// Closed says why it takes no new share for now: not-ready, draining or user-conflict.
 	Closed *refusal.Error `json:"closed,omitempty"`
 	// Foreign is the memory that processes outside any share hold.
 	Foreign size.MiB `json:"foreignMiB"`
 	Booked  Load     `json:"booked"`
 }
+
+// UnusableCode is a reason why mpshare never uses a GPU.
+type UnusableCode string
+
+// The reasons. NotSelected means that the operator has kept the GPU from mpshare.
+const (
+	NotSelected    UnusableCode = "not-selected"
+	TooOld         UnusableCode = "too-old"
+	NoMemoryFigure UnusableCode = "no-memory-figure"
+)
 
 // Load is what shares take of a GPU's three budgets.
 type Load struct {

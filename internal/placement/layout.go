@@ -19,9 +19,6 @@ import (
 // MaxShares is how many shares one GPU takes, as MPS takes that many clients.
 const MaxShares = 48
 
-// NotSelected is GPU.Unusable for a GPU that the operator has kept from mpshare.
-const NotSelected = "not in the config's gpus"
-
 // Layout returns a node's GPUs with nothing booked.
 func Layout(n node.Node, cfg config.Config) []booking.GPU {
 	gpus := make([]booking.GPU, len(n.GPUs))
@@ -29,11 +26,11 @@ func Layout(n node.Node, cfg config.Config) []booking.GPU {
 		g := booking.GPU{GPU: n.GPUs[i], Index: i}
 		switch {
 		case !selected:
-			g.Unusable = NotSelected
+			g.UnusableCode, g.Unusable = booking.NotSelected, "not in the config's gpus"
 		case g.IsBeforeVolta():
-			g.Unusable = "older than Volta"
+			g.UnusableCode, g.Unusable = booking.TooOld, "older than Volta"
 		case g.Memory <= 0:
-			g.Unusable = "no memory figure"
+			g.UnusableCode, g.Unusable = booking.NoMemoryFigure, "no memory figure"
 		default:
 			g.Usable = max(g.Memory-cfg.ReserveMemory, 0)
 			g.Pool = poolOf(g.GPU, cfg.Pools)

@@ -123,7 +123,7 @@ func TestRefusals(t *testing.T) {
 		{"another model", situation{node: "t4", keys: "memory=1Gi model=A100"}, refusal.NoSuchGPU, "among GPU 0 (Tesla T4)"},
 		{"an old card", situation{node: "mixed", extra: []node.GPU{p4}, keys: "memory=1Gi model=P4"}, refusal.NoSuchGPU, "GPU 3 (Tesla P4): older than Volta"},
 		{"all with an old card", situation{node: "mixed", extra: []node.GPU{p4}, keys: "memory=1Gi gpus=all"}, refusal.NoSuchGPU, "older than Volta"},
-		{"a GPU that the operator kept", situation{node: "mixed", config: "gpus: 0", keys: "memory=1Gi model=T4"}, refusal.NoSuchGPU, NotSelected},
+		{"a GPU that the operator kept", situation{node: "mixed", config: "gpus: 0", keys: "memory=1Gi model=T4"}, refusal.NoSuchGPU, "not in the config's gpus"},
 		{"MIG beside cards", situation{node: "h100-mig", extra: []node.GPU{wholeL4}, keys: "memory=1Gi gpus=all"}, refusal.NoSuchGPU, "can't mix MIG devices and whole cards"},
 		{"across pools", situation{node: "l4x4", config: "pools: per-gpu", keys: "memory=1Gi gpus=2"}, refusal.NoSuchGPU, "set pools: shared"},
 		{"init containers in turn", situation{node: "t4", keys: "a.memory=10Gi b.memory=10Gi c.memory=10Gi"}, refusal.NoSuchGPU, "the pod's share (mpshare.dev/memory)"},
@@ -192,7 +192,7 @@ func TestLayout(t *testing.T) {
 	for pools, want := range map[string]string{"shared": "shared", "per-gpu": "GPU-l4", "per-model": "nvidia-l4"} {
 		gpus := Layout(n, parseConfig(t, "pools: "+pools))
 		require.Equal(t, booking.GPU{GPU: wholeL4, Pool: want, Usable: 22906}, gpus[0])
-		require.Equal(t, booking.GPU{GPU: p4, Index: 1, Unusable: "older than Volta"}, gpus[1])
+		require.Equal(t, booking.GPU{GPU: p4, Index: 1, Unusable: "older than Volta", UnusableCode: booking.TooOld}, gpus[1])
 		require.Equal(t, "no memory figure", gpus[2].Unusable)
 		require.Regexp(t, `^MIG-GPU-1_2_0_[0-9a-f]{8}$`, gpus[3].Pool)
 		require.Regexp(t, `^[A-Za-z0-9_-]{1,48}$`, gpus[4].Pool)

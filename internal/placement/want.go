@@ -76,7 +76,9 @@ func (p *placer) readWant(w *want) *refusal.Error {
 	usable, unusable := p.matching(w)
 	if w.GPUs == 0 {
 		// The GPUs that the operator has kept back are no part of "all", unless they are named.
-		unusable = slices.DeleteFunc(unusable, func(i int) bool { return p.gpus[i].Unusable == NotSelected && len(w.UUIDs) == 0 && len(usable) > 0 })
+		unusable = slices.DeleteFunc(unusable, func(i int) bool {
+			return p.gpus[i].UnusableCode == booking.NotSelected && len(w.UUIDs) == 0 && len(usable) > 0
+		})
 		w.count = max(len(usable)+len(unusable), 1)
 	}
 	if len(usable) < w.count {

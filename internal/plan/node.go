@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/placement"
@@ -39,9 +40,10 @@ func (n *Node) Reconfigure(cfg config.Config) {
 	}
 	for i, laid := range placement.Layout(hardware, cfg) {
 		gpu := &n.GPUs[i]
-		if gpu.Unusable == placement.NotSelected {
-			gpu.Unusable = ""
+		if gpu.UnusableCode == booking.NotSelected {
+			gpu.Unusable, gpu.UnusableCode = "", ""
 		}
 		gpu.Pool, gpu.Usable, gpu.Unusable = laid.Pool, laid.Usable, cmp.Or(laid.Unusable, gpu.Unusable)
+		gpu.UnusableCode = cmp.Or(laid.UnusableCode, gpu.UnusableCode)
 	}
 }

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/spelling"
 )
 
@@ -53,7 +53,7 @@ func checkGPUs(f *facts) outcome {
 	findings := f.closedFindings(gpuLost, gpuXid, gpuClosed)
 	ours := 0
 	for _, gpu := range f.status.GPUs {
-		if gpu.Unusable == placement.NotSelected {
+		if gpu.UnusableCode == booking.NotSelected {
 			continue
 		}
 		ours++

@@ -10,7 +10,6 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
-	"mpshare.dev/mpshare/internal/placement"
 )
 
 // Driver names the DRA driver and the DeviceClass.
@@ -28,7 +27,7 @@ type Node struct {
 
 // Of returns the GPUs that the operator has given to mpshare, usable or not.
 func Of(status api.Status) Node {
-	gpus := slices.DeleteFunc(status.Placement(), func(g booking.GPU) bool { return g.Unusable == placement.NotSelected })
+	gpus := slices.DeleteFunc(status.Placement(), func(g booking.GPU) bool { return g.UnusableCode == booking.NotSelected })
 	return Node{ComputeBudget: status.Config.ComputeBudget(), GPUs: gpus}
 }
 

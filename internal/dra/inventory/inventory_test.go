@@ -14,7 +14,6 @@ import (
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -27,7 +26,7 @@ func busyNode() api.Status {
 	status := api.Status{Config: config.Default(), GPUs: []api.GPUStatus{gpu(0, "GPU-a"), gpu(1, "GPU-b"), gpu(2, "GPU-c"), gpu(3, "GPU-d")}}
 	status.GPUs[0].Foreign, status.GPUs[1].Closed = 500, refusal.New(refusal.Draining, "the operator has drained it")
 	status.GPUs[2].GPU = booking.GPU{GPU: node.GPU{UUID: "GPU-c"}, Index: 2, Unusable: "older than Volta"}
-	status.GPUs[3].Unusable = placement.NotSelected
+	status.GPUs[3].UnusableCode = booking.NotSelected
 	book := func(index int, kind api.Kind, claim string, memory size.MiB) {
 		g := &status.GPUs[index]
 		g.Booked = booking.Load{Memory: g.Booked.Memory + memory, Compute: g.Booked.Compute + 10, Shares: g.Booked.Shares + 1}
