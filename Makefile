@@ -16,6 +16,7 @@ export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 SOURCES = $(shell find . \( -name '.?*' -o -path ./bin -o -path ./dist \) -prune -o -name '$(1)' -print)
 MODULES = $(dir $(call SOURCES,go.mod))
 COMMANDS := $(patsubst cmd/%/main.go,%,$(wildcard cmd/*/main.go))
+TOOLKIT := github.com/NVIDIA/nvidia-container-toolkit
 RACE_COMMANDS := mpsd mpshare-nri
 NODE_PACKAGES = $(sort $(dir $(shell grep -lE '^//go:build.*\bnode\b' $(call SOURCES,*_test.go))))
 OLD_CONTAINERDS := 1.7.32 2.1.9 2.2.10
@@ -40,14 +41,19 @@ endef
 help: ## List the targets
 	@grep -hE '^[a-z0-9%-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 28
 
-build: $(COMMANDS:%=bin/%) bin/mpshare-runtime ## Build the programs into bin/
+build: $(COMMANDS:%=bin/%) bin/mpshare-runtime bin/mpshare-cdi-hook ## Build the programs into bin/
 
-# Only mpsd needs cgo, for NVML. The rest are static.
+# Of our commands, only mpsd needs cgo, for NVML. The rest are static.
 $(COMMANDS:%=bin/%): bin/%: FORCE
 	$(call go_build,$(if $(filter mpsd,$*),1,0),,./cmd/$*)
 
 bin/mpshare-runtime: | bin/mpshare-hook
 	@ln -sfn mpshare-hook $@
+
+# NVIDIA's nvidia-cdi-hook, of the version that writes mpsd's CDI spec. Our name for it leaves the host's own alone.
+%/mpshare-cdi-hook: LDFLAGS += -X $(TOOLKIT)/internal/info.version=$(shell go list -m -f '{{.Version}}' $(TOOLKIT))
+bin/mpshare-cdi-hook bin/race/mpshare-cdi-hook: FORCE
+	$(call go_build,1,,$(TOOLKIT)/cmd/nvidia-cdi-hook)
 
 tools: bin/testnode simulator tools-core ## Build the test node and the simulator, and install containerd and runc
 
@@ -76,13 +82,13 @@ test-full: test test-tidy test-race fuzz $(OLD_CONTAINERDS:%=test-containerd-%) 
 test-containerd-%: test-setup tools-containerd-% FORCE ## Run the main end-to-end tests on an older containerd
 	$(MAKE) test-node TESTNODE_CONTAINERD=$* NODE_PACKAGES=./tests/e2e TESTFLAGS='-run ^TestGrant'
 
-test-race: test-setup $(RACE_COMMANDS:%=bin/race/%) bin/race/mpshare-hook ## Run the end-to-end, engine and soak tests on daemons built with the race detector
+test-race: test-setup $(RACE_COMMANDS:%=bin/race/%) bin/race/mpshare-hook bin/race/mpshare-cdi-hook ## Run the end-to-end, engine and soak tests on daemons built with the race detector
 	$(MAKE) test-node TESTNODE_BIN=$(CURDIR)/bin/race NODE_PACKAGES='./tests/e2e ./tests/engines ./tests/soak'
 
 bin/race/%: FORCE
 	$(call go_build,1,-race,./cmd/$*)
 
-# mpsd looks for the hook beside itself.
+# mpsd looks for the hooks beside itself.
 bin/race/mpshare-hook: FORCE
 	$(call go_build,0,,./cmd/mpshare-hook)
 

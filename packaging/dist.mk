@@ -21,7 +21,10 @@ define release_rules
 $(COMMANDS:%=dist/linux-$(1)/%): dist/linux-$(1)/%: FORCE
 	$$(call release_build,$(1),$$(if $$(filter mpsd,$$*),1,0),,./cmd/$$*)
 
-dist/linux-$(1)/mpsd: tools-cc-$(1)
+dist/linux-$(1)/mpshare-cdi-hook: FORCE
+	$$(call release_build,$(1),1,,$(TOOLKIT)/cmd/nvidia-cdi-hook)
+
+dist/linux-$(1)/mpsd dist/linux-$(1)/mpshare-cdi-hook: tools-cc-$(1)
 
 dist/linux-$(1)/mpshare-runtime: | dist/linux-$(1)/mpshare-hook
 	@ln -sfn mpshare-hook $$@
@@ -29,7 +32,7 @@ endef
 $(foreach arch,$(ARCHES),$(eval $(call release_rules,$(arch))))
 
 # mpshare-dra belongs in the image alone.
-HOST_PROGRAMS := $(filter-out mpshare-dra,$(COMMANDS)) mpshare-nomad
+HOST_PROGRAMS := $(filter-out mpshare-dra,$(COMMANDS)) mpshare-cdi-hook mpshare-nomad
 PREFIX ?= /usr/local
 ifndef SOURCE_DATE_EPOCH
 SOURCE_DATE_EPOCH := $(shell git log -1 --format=%ct 2>/dev/null || echo 0)

@@ -1,7 +1,7 @@
 # The container image that the Helm chart runs. It follows dist.mk, whose rules it uses.
 
 IMAGE_ARCHES ?= $(ARCHES)
-IMAGE_PROGRAMS := $(COMMANDS) nvidia-cdi-hook
+IMAGE_PROGRAMS := $(COMMANDS) mpshare-cdi-hook
 PACK_IMAGE = bin/pack-image -version '$(VERSION)' -arches '$(IMAGE_ARCHES)'
 
 # $(call image_builds,PROGRAMS) are their release builds, and $(call image_files,FOLDER,PROGRAMS) puts those in an image.
@@ -21,10 +21,6 @@ image: bin/pack-image $(call image_builds,$(IMAGE_PROGRAMS)) ## Build the contai
 
 bin/pack-image: FORCE
 	$(call go_build,0,,./packaging/image)
-
-# For nodes without NVIDIA's container toolkit. go.mod pins it to the version whose specs mpsd writes.
-$(ARCHES:%=dist/linux-%/nvidia-cdi-hook): dist/linux-%/nvidia-cdi-hook: tools-cc-% FORCE
-	$(call release_build,$*,1,,github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-cdi-hook)
 
 test-node: test-images tools-kubernetes tools-talos
 test-full: test-all-images

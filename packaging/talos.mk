@@ -1,7 +1,7 @@
 # The Talos system extension: an image with a manifest and a rootfs/. It follows image.mk.
 
 TALOS_SOURCE := configs/talos/extension
-TALOS_PROGRAMS := mpsd mpshare-nri mpshare-hook mpshare
+TALOS_PROGRAMS := mpsd mpshare-nri mpshare-hook mpshare-cdi-hook mpshare
 TALOS_FILES := $(patsubst $(TALOS_SOURCE)/%,%,$(shell find $(TALOS_SOURCE)/rootfs -type f))
 
 .PHONY: talos-extension

@@ -127,6 +127,7 @@ func (m machine) driver() (status simulator.Status) {
 // setUp does what the docs say to do after installing.
 func (m machine) setUp() {
 	m.t.Helper()
+	require.Contains(m.t, m.must("mpshare-cdi-hook", "--version"), "NVIDIA CDI Hook")
 	m.must("mpshare", "setup", "--restart")
 	m.AwaitReady()
 	require.Empty(m.t, m.exec("systemd-analyze", "verify", "--man=no", "mpsd.service", "mpshare-nri.service").Output())

@@ -29,15 +29,15 @@ func unpack(t *testing.T, tarball string) string {
 	return prefix
 }
 
-// requirePortable checks that the programs need nothing but glibc 2.28, and only mpsd that.
+// requirePortable checks that the programs need nothing but glibc 2.28, and only mpsd and the CDI hook that.
 func requirePortable(t *testing.T, prefix string, machine elf.Machine) {
-	for _, name := range []string{"mpsd", "mpshare", "mpshare-nri", "mpshare-hook", "mpshare-runtime", "mpshare-nomad"} {
+	for _, name := range []string{"mpsd", "mpshare", "mpshare-nri", "mpshare-hook", "mpshare-cdi-hook", "mpshare-runtime", "mpshare-nomad"} {
 		program, err := elf.Open(filepath.Join(prefix, "bin", name))
 		require.NoError(t, err)
 		defer program.Close()
 		require.Equal(t, machine, program.Machine, name)
 		require.Nil(t, program.Section(".symtab"), "%s is not stripped", name)
-		if name != "mpsd" {
+		if name != "mpsd" && name != "mpshare-cdi-hook" {
 			require.Nil(t, program.Section(".interp"), "%s is not static", name)
 			continue
 		}
@@ -67,7 +67,14 @@ func TestTarballIsCompleteAndPortable(t *testing.T) {
 	prefix := unpack(t, tarball)
 	requirePortable(t, prefix, map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64}[runtime.GOARCH])
 	require.NoFileExists(t, prefix+"/bin/mpshare-dra")
-	for _, notice := range []string{"Apache License", "Simon Eskildsen", "github.com/hashicorp/nomad@", "Mozilla Public License"} {
+	require.NoFileExists(t, prefix+"/bin/nvidia-cdi-hook", "that is the container toolkit's file")
+	const toolkit = "github.com/NVIDIA/nvidia-container-toolkit"
+	_, required, _ := strings.Cut(readFile(t, harness.Path("go.mod")), toolkit+" ")
+	pinned := strings.Fields(required)[0]
+	require.Contains(t, run(t, prefix+"/bin/mpshare-cdi-hook", "--version"), pinned)
+	for _, notice := range []string{
+		"Apache License", "Simon Eskildsen", "github.com/hashicorp/nomad@", "Mozilla Public License", toolkit + "@" + pinned + ": LICENSE",
+	} {
 		run(t, "grep", "-qF", notice, prefix+"/share/doc/mpshare/copyright")
 	}
 

@@ -123,6 +123,7 @@ func requireLicences(t *testing.T, files map[string]file, prefix string) {
 	require.Contains(t, string(files[prefix+"/share/licenses/mpshare/LICENSE"].data), "Apache License")
 	notices := string(files[prefix+"/share/licenses/mpshare/NOTICES"].data)
 	require.Contains(t, notices, "Copyright (c) 2014 Simon Eskildsen", "logrus's licence")
+	require.Contains(t, notices, "===== github.com/NVIDIA/nvidia-container-toolkit@", "the CDI hook's licence")
 	for name, f := range files {
 		if path.Dir(name) == prefix+"/bin" {
 			info, err := buildinfo.Read(bytes.NewReader(f.data))
@@ -141,10 +142,10 @@ func TestImageHasEveryProgram(t *testing.T) {
 	for _, arch := range arches() {
 		files := readImage(t, "dist/mpshare-image.tar", arch)
 		requireLicences(t, files, "usr/local")
-		requireProgram(t, files, "usr/local/bin/nvidia-cdi-hook", arch)
+		requireProgram(t, files, "usr/local/bin/mpshare-cdi-hook", arch)
 		for _, main := range mains {
 			if name := filepath.Base(filepath.Dir(main)); name != "mpshare-nomad" {
-				// The image has no C library, and only mpsd runs outside it.
+				// The image has no C library, and of our commands only mpsd runs outside it.
 				require.Equal(t, name == "mpsd", requireProgram(t, files, "usr/local/bin/"+name, arch), name)
 			}
 		}
@@ -160,6 +161,8 @@ func TestExtensionImageKeepsTalosRules(t *testing.T) {
 	for _, arch := range arches() {
 		files := readImage(t, extensionArchive, arch)
 		requireLicences(t, files, "rootfs/usr/local")
+		requireProgram(t, files, "rootfs/usr/local/bin/mpshare-cdi-hook", arch)
+		require.NotContains(t, files, "rootfs/usr/local/bin/nvidia-cdi-hook", "that is the toolkit extension's file")
 		for name, f := range files {
 			require.Zero(t, f.Mode&0o002, "%s is world-writable", name)
 			if f.Typeflag == tar.TypeDir {
