@@ -40,6 +40,8 @@ const contextMemory size.MiB = 512
 
 // Grant is all that a container gets for its share.
 type Grant struct {
+	// GPUs are the share's UUIDs, in the node's order. An older mpsd leaves them out.
+	GPUs []string `json:"gpus,omitempty"`
 	// Devices are CDI names, which bring the device nodes and the driver's libraries.
 	Devices []string           `json:"devices"`
 	Edits   cdi.ContainerEdits `json:"edits"`
