@@ -14,9 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/cli/internal/doctor"
 	"mpshare.dev/mpshare/cli/internal/run"
+	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/spelling"
 	"mpshare.dev/mpshare/internal/text"
 )
@@ -78,7 +79,7 @@ While neither mpsd nor any MPS daemon runs, doctor starts and stops an MPS serve
 
 func formatReport(report doctor.Report) string {
 	marks := map[doctor.Result]string{doctor.OK: "ok", doctor.Skipped: "skip", doctor.Warning: "WARN", doctor.Failure: "FAIL"}
-	count := map[doctor.Result]int{}
+	count := map[problem.Severity]int{}
 	var out strings.Builder
 	for _, check := range report.Checks {
 		if len(check.Findings) == 0 {
@@ -87,13 +88,14 @@ func formatReport(report doctor.Report) string {
 		for _, f := range check.Findings {
 			count[f.Severity]++
 			fmt.Fprintf(&out, "%-4s  %-14s  %s\n      cause:  %s\n      remedy: %s\n",
-				marks[f.Severity], check.Name, f.Code, text.Clean(f.Cause), text.Clean(f.Remedy))
+				marks[doctor.Result(f.Severity)], check.Name, f.Code, text.Clean(f.Cause), text.Clean(f.Remedy))
 		}
 	}
 	if len(count) == 0 {
 		return out.String() + "\nNo problem found.\n"
 	}
-	return fmt.Sprintf("%s\n%s, %s.\n", &out, spelling.Count(count[doctor.Failure], "failure"), spelling.Count(count[doctor.Warning], "warning"))
+	return fmt.Sprintf("%s\n%s, %s.\n", &out,
+		spelling.Count(count[problem.Failure], "failure"), spelling.Count(count[problem.Warning], "warning"))
 }
 
 func saveBundle(ctx context.Context, cmd *cobra.Command, report doctor.Report, path string) error {

@@ -18,7 +18,7 @@ const (
 // alive reports whether mpsd itself works. A node with no driver is alive, and not ready.
 func (d *daemon) alive() bool {
 	d.shares.InUse(nil) // It doesn't return if admission is stuck.
-	return d.fleet.SinceLook() < stuckAfter
+	return d.fleet.SinceReconcile() < stuckAfter
 }
 
 // serveHealth keeps trying a port that is taken, as that must not keep pods from their shares.

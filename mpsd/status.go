@@ -6,6 +6,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/internal/version"
@@ -20,7 +21,7 @@ func (d *daemon) status() api.Status {
 	view, report, rebuilding := d.fleet.View(), d.watchdog.Report(), d.shares.Rebuilding()
 	status := api.Status{
 		Version: version.Version, Starting: view.Starting || rebuilding != nil, Driver: view.Driver, Drained: view.Drained, DrainedFor: view.DrainedFor,
-		Plugin: d.plugins.status(), Config: d.config, Ended: append([]api.KillEvent{}, report.Ended...),
+		Fault: view.Fault, Plugin: d.plugins.status(), Config: d.config, Ended: append([]api.KillEvent{}, report.Ended...),
 		GPUs: []api.GPUStatus{}, Pools: []api.PoolStatus{}, Shares: []api.ShareStatus{},
 	}
 	if view.Library != nil {
@@ -71,7 +72,7 @@ func poolStatus(pool *mps.Pool, state mps.State) api.PoolStatus {
 		DaemonPID: state.Daemon.PID, ServerPID: state.Server.PID, Restarts: state.Restarts, Log: pool.LogPath(),
 	}
 	if state.Problem != nil {
-		status.Problem = state.Problem.Error()
+		status.Problem, status.Fault = state.Problem.Error(), problem.From(state.Problem, problem.MPSNotReady)
 	}
 	return status
 }
@@ -79,7 +80,7 @@ func poolStatus(pool *mps.Pool, state mps.State) api.PoolStatus {
 func gpuStatus(now booking.GPU, g fleet.GPU, report watchdog.Report) api.GPUStatus {
 	status := api.GPUStatus{
 		GPU: now, BookedMiB: now.Booked.Memory, Ready: now.Unusable == "" && now.Closed == nil, Problem: now.Unusable,
-		Draining: g.Draining, Held: g.MPS != nil, Exclusive: g.Exclusive, CDIName: g.CDIName,
+		Draining: g.Draining, Held: g.MPS != nil, Exclusive: g.Exclusive, CDIName: g.CDIName, CDISpec: g.CDISpec, Findings: g.Findings,
 		UsedMiB: used(report, g.UUID, func(watchdog.Process) bool { return true }),
 	}
 	if now.Closed != nil {

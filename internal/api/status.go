@@ -6,6 +6,7 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -15,6 +16,8 @@ type Status struct {
 	// Ready means that some GPU takes shares. Otherwise Problem is the refusal that a pod would get.
 	Ready   bool   `json:"ready"`
 	Problem string `json:"problem,omitempty"`
+	// Fault is what is wrong with the driver, if that is the cause.
+	Fault *problem.Problem `json:"fault,omitempty"`
 	// Starting is true until each pool's first start has worked or failed.
 	Starting bool        `json:"starting"`
 	Driver   node.Driver `json:"driver"`
@@ -47,10 +50,14 @@ type GPUStatus struct {
 	Ready    bool   `json:"ready"`
 	Problem  string `json:"problem,omitempty"`
 	Draining bool   `json:"draining"`
+	// Findings are its own problems, and not its pool's or the node's.
+	Findings []*problem.Problem `json:"findings,omitempty"`
 	// Held means that an MPS daemon of mpsd's has it.
 	Held      bool   `json:"held"`
 	Exclusive bool   `json:"exclusive"`
 	CDIName   string `json:"cdiName,omitempty"`
+	// CDISpec is the file that has that name.
+	CDISpec string `json:"cdiSpec,omitempty"`
 	// UsedMiB is what its processes hold, MPS's server aside. It is absent where NVML doesn't say.
 	UsedMiB *size.MiB `json:"usedMiB,omitempty"`
 	// BusyPercent is the time that any kernel ran. It is absent where NVML doesn't say.
@@ -69,14 +76,16 @@ type Process struct {
 
 // PoolStatus is one MPS control daemon.
 type PoolStatus struct {
-	Name      string   `json:"name"`
-	GPUs      []string `json:"gpus"`
-	Ready     bool     `json:"ready"`
-	Problem   string   `json:"problem,omitempty"`
-	MultiUser bool     `json:"multiUser"`
-	SharedShm bool     `json:"sharedShm"`
-	DaemonPID int      `json:"daemonPid,omitempty"`
-	ServerPID int      `json:"serverPid,omitempty"`
+	Name    string   `json:"name"`
+	GPUs    []string `json:"gpus"`
+	Ready   bool     `json:"ready"`
+	Problem string   `json:"problem,omitempty"`
+	// Fault is Problem with its code.
+	Fault     *problem.Problem `json:"fault,omitempty"`
+	MultiUser bool             `json:"multiUser"`
+	SharedShm bool             `json:"sharedShm"`
+	DaemonPID int              `json:"daemonPid,omitempty"`
+	ServerPID int              `json:"serverPid,omitempty"`
 	// Restarts counts the daemons that this mpsd has replaced.
 	Restarts int    `json:"restarts"`
 	Log      string `json:"log"`

@@ -2,11 +2,12 @@
 package driver
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 // The names of the driver's files.
@@ -17,8 +18,6 @@ const (
 	// UVMNode is a device that CUDA needs, and that may not exist until CUDA has first run.
 	UVMNode       = "nvidia-uvm"
 	ServerProgram = "nvidia-cuda-mps-server"
-	// PoolVariable is in the environment of the daemons that mpsd started, and of their servers.
-	PoolVariable = "MPSHARE_POOL_DIR"
 )
 
 // operatorRoot is where the GPU Operator's driver container shows its files.
@@ -52,8 +51,7 @@ func Find(root string) (Install, error) {
 			return Install{Root: root, LibraryDir: filepath.Dir(path)}, nil
 		}
 	}
-	return Install{}, fmt.Errorf("no NVIDIA driver: %s is not under %s; install the driver, or set driverRoot",
-		NVML, strings.Join(roots, " or "))
+	return Install{}, problem.DriverMissing.New("no NVIDIA driver: %s is not under %s", NVML, strings.Join(roots, " or "))
 }
 
 // Library returns the path of one of the driver's libraries.
@@ -64,8 +62,15 @@ func (i Install) Program(name string) (string, error) {
 	if path := search(i.Root, programDirs, name); path != "" {
 		return path, nil
 	}
-	return "", fmt.Errorf("%s is not under %s; install the driver's MPS package (nvidia-cuda-mps on Debian, nvidia-compute-utils on Ubuntu)",
-		name, i.Root)
+	return "", problem.MPSProgramMissing.New("%s is not under %s", name, i.Root)
+}
+
+// CheckCUDA fails if the driver has no CUDA library, which distributions package apart.
+func (i Install) CheckCUDA() error {
+	if _, err := os.Stat(i.Library(CUDA)); err != nil {
+		return problem.MPSProgramMissing.New("%s is missing", i.Library(CUDA)).WithRemedy("install the driver's CUDA library")
+	}
+	return nil
 }
 
 // OwnLibraries lists NVIDIA's libraries, without the C library and the rest that share their folder.

@@ -15,8 +15,8 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"golang.org/x/sys/unix"
 
-	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/cli/internal/setup"
+	"mpshare.dev/mpshare/internal/proc"
 )
 
 const dumpTimeout = 20 * time.Second
@@ -121,7 +121,7 @@ func inspectContainerd(ctx context.Context, pid int) *containerd {
 		err = toml.Unmarshal(dump, &c.Settings)
 	}
 	if err != nil { // The error is left out, as it can quote a line of the file.
-		c.Unread = "`containerd " + strings.Join(args, " ") + "` fails; run it to see why"
+		c.Unread = "`containerd " + strings.Join(args, " ") + "` fails"
 	}
 	// Connecting would hold up the plugins that register next.
 	sockets, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/unix", pid))

@@ -8,6 +8,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/edits"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/spelling"
@@ -23,12 +24,12 @@ const (
 
 func checkConfig(f *facts) outcome {
 	if f.configErr != nil {
-		return found(configInvalid.told(strings.TrimPrefix(f.configErr.Error(), "config: ")))
+		return found(problem.ConfigInvalid.New("%s", strings.TrimPrefix(f.configErr.Error(), "config: ")))
 	}
-	var findings []Finding
+	var findings []*problem.Problem
 	if f.status != nil && len(f.status.GPUs) > 0 {
 		for _, entry := range f.config.GPUs.Unmatched(f.status.Node()) {
-			findings = append(findings, configUnmatched.because("%s in `gpus` matches no GPU", spelling.Quote(entry)))
+			findings = append(findings, problem.ConfigUnmatched.New("%s in `gpus` matches no GPU", spelling.Quote(entry)))
 		}
 	}
 	if !exists(f.ConfigFile) {
@@ -41,18 +42,18 @@ func checkMPSD(f *facts) outcome {
 	switch {
 	case f.mpsdErr == nil:
 	case !api.IsUnreachable(f.mpsdErr):
-		return found(mpsdSilent.told(refusal.From(f.mpsdErr).Detail))
+		return found(problem.MPSDSilent.New("%s", refusal.From(f.mpsdErr).Detail))
 	case f.configErr != nil && f.mpsdPID == 0:
 		return skipped("until the config check passes")
 	case f.mpsdPID != 0 || f.runs(mpsdProgram):
-		return found(mpsdSilent.because("mpsd is running, but does not answer on %s", f.Socket))
+		return found(problem.MPSDSilent.New("mpsd is running, but does not answer on %s", f.Socket))
 	default:
-		return found(mpsdDown.because("mpsd is not running, so every request is refused"))
+		return found(problem.MPSDDown.New("mpsd is not running, so every request is refused"))
 	}
 	if f.mpsdPID != 0 {
 		gate := filepath.Join(cmp.Or(flagOf(f.mpsdPID, "hook-dir"), filepath.Dir(programOf(f.mpsdPID))), edits.GateProgram)
 		if filepath.IsAbs(gate) && !exists(rootOf(f.mpsdPID)+gate) {
-			return found(gateMissing.because("%s is missing, so no container can be given a share", gate))
+			return found(problem.GateMissing.New("%s is missing, so no container can be given a share", gate))
 		}
 	}
 	summary := fmt.Sprintf("version %s, with %s", f.status.Version, spelling.Count(len(f.status.Shares), "share"))
@@ -71,7 +72,7 @@ func checkPIDNamespace(f *facts) outcome {
 		return skipped("doctor can't see mpsd's process; run it on the host")
 	case !proc.SharesNamespace(f.mpsdPID, "pid"),
 		f.mpsdErr == nil && f.status.Plugin.Connected && !f.runs("containerd", "crio"): // Doctor is in there with it.
-		return found(privatePIDs.because("mpsd has a PID namespace of its own, so it can't see containers' processes"))
+		return found(problem.PIDNamespace.New("mpsd has a PID namespace of its own, so it can't see containers' processes"))
 	}
 	return passed("mpsd can see the host's processes")
 }

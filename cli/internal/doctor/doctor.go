@@ -9,6 +9,8 @@ import (
 	"errors"
 	"os"
 	"slices"
+
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 // Options say where to look.
@@ -25,8 +27,8 @@ type Result string
 const (
 	OK      Result = "ok"
 	Skipped Result = "skipped"
-	Warning Result = "warning"
-	Failure Result = "failure"
+	Warning        = Result(problem.Warning)
+	Failure        = Result(problem.Failure)
 )
 
 // Report is the outcome of every check.
@@ -43,22 +45,14 @@ type Check struct {
 	Name   string `json:"name"`
 	Result Result `json:"result"`
 	// Summary says what was seen, or why the check was skipped.
-	Summary  string    `json:"summary,omitempty"`
-	Findings []Finding `json:"findings,omitempty"`
-}
-
-// Finding is one problem that the node has.
-type Finding struct {
-	Code     string `json:"code"`
-	Severity Result `json:"severity"`
-	Cause    string `json:"cause"`
-	Remedy   string `json:"remedy"`
+	Summary  string             `json:"summary,omitempty"`
+	Findings []*problem.Problem `json:"findings,omitempty"`
 }
 
 // check is one thing to look at. It is skipped while one that it needs has failed.
 type check struct {
 	name  string
-	look  func(*facts) outcome
+	run   func(*facts) outcome
 	needs []string
 }
 
@@ -69,7 +63,7 @@ var checks = []check{
 	{"pid-namespace", checkPIDNamespace, nil},
 	{"driver", checkDriver, nil},
 	{"mps-programs", checkPrograms, []string{"driver"}},
-	{"other-software", checkRivals, nil},
+	{"other-software", checkConflicts, nil},
 	{"gpus", checkGPUs, []string{"driver"}},
 	{"mps-server", checkServers, []string{"driver", "mps-programs"}},
 	{"compute-mode", checkComputeMode, []string{"driver"}},
@@ -85,15 +79,15 @@ var checks = []check{
 type outcome struct {
 	summary  string
 	skipped  bool
-	findings []Finding
+	findings []*problem.Problem
 }
 
-func passed(summary string) outcome { return outcome{summary: summary} }
-func skipped(why string) outcome    { return outcome{summary: why, skipped: true} }
-func found(f ...Finding) outcome    { return outcome{findings: f} }
+func passed(summary string) outcome       { return outcome{summary: summary} }
+func skipped(why string) outcome          { return outcome{summary: why, skipped: true} }
+func found(f ...*problem.Problem) outcome { return outcome{findings: f} }
 
 // verdict is the findings if there are any, and otherwise a pass.
-func verdict(findings []Finding, summary string) outcome {
+func verdict(findings []*problem.Problem, summary string) outcome {
 	if len(findings) > 0 {
 		return found(findings...)
 	}
@@ -120,7 +114,7 @@ func judge(f *facts, checks []check) Report {
 		if i := slices.IndexFunc(c.needs, func(name string) bool { return slices.Contains(failed, name) }); i >= 0 {
 			o = skipped("until the " + c.needs[i] + " check passes")
 		} else {
-			o = c.look(f)
+			o = c.run(f)
 		}
 		result := o.result()
 		if result == Failure {
@@ -134,7 +128,7 @@ func judge(f *facts, checks []check) Report {
 
 func (o outcome) result() Result {
 	switch {
-	case slices.ContainsFunc(o.findings, func(f Finding) bool { return f.Severity == Failure }):
+	case slices.ContainsFunc(o.findings, func(f *problem.Problem) bool { return f.Severity == problem.Failure }):
 		return Failure
 	case len(o.findings) > 0:
 		return Warning

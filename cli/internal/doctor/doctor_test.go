@@ -11,11 +11,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/cli/internal/setup"
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/problem"
+	"mpshare.dev/mpshare/internal/proc"
 )
 
-func codesOf(findings []Finding) (codes []string) {
+func codesOf(findings []*problem.Problem) (codes []string) {
 	for _, f := range findings {
 		codes = append(codes, f.Code)
 	}
@@ -23,34 +25,27 @@ func codesOf(findings []Finding) (codes []string) {
 }
 
 func TestSymptomIsHiddenWhileItsCauseShows(t *testing.T) {
-	finds := func(p problem) func(*facts) outcome {
-		return func(*facts) outcome { return found(p.because("staged")) }
+	finds := func(p problem.Kind) func(*facts) outcome {
+		return func(*facts) outcome { return found(p.New("staged")) }
 	}
 	report := judge(nil, []check{
-		{"warns", finds(gpuDrained), nil},
-		{"cause", finds(driverMissing), []string{"warns"}},
-		{"symptom", finds(cdiMissing), []string{"cause"}},
+		{"warns", finds(problem.GPUDrained), nil},
+		{"cause", finds(problem.DriverMissing), []string{"warns"}},
+		{"symptom", finds(problem.CDISpecMissing), []string{"cause"}},
 	})
 	assert.False(t, report.OK)
 	assert.Equal(t, Failure, report.Checks[1].Result)
 	assert.Equal(t, Check{Name: "symptom", Result: Skipped, Summary: "until the cause check passes"}, report.Checks[2])
-	assert.True(t, judge(nil, []check{{"warns", finds(gpuDrained), nil}}).OK)
-}
-
-func TestMessageIsSplitOutsideQuotesAndBrackets(t *testing.T) {
-	for message, want := range map[string][2]string{
-		`it failed; do this; then that`:        {"it failed", "do this; then that"},
-		`it said "a; \"b; (c"; see the log`:    {`it said "a; \"b; (c"`, "see the log"},
-		`it can't (no hook; none); install it`: {"it can't (no hook; none)", "install it"},
-		`it failed`:                            {"it failed", gpuClosed.remedy},
-	} {
-		f := gpuClosed.told(message)
-		assert.Equal(t, want, [2]string{f.Cause, f.Remedy})
-	}
+	assert.True(t, judge(nil, []check{{"warns", finds(problem.GPUDrained), nil}}).OK)
 }
 
 func TestProcessNamedLikeAFaultIsNotThatFault(t *testing.T) {
-	assert.Equal(t, gpuBusy, recognise(closedProblems, `other CUDA processes are using it (pid 7, "it does not answer")`))
+	busy := problem.GPUInUse.New("other CUDA processes are using it (pid 7, %q)", "it does not answer; run this")
+	f := &facts{status: &api.Status{Ready: true, GPUs: []api.GPUStatus{{Findings: []*problem.Problem{busy}}}}}
+	assert.Empty(t, checkGPUs(f).findings)
+	findings := checkConflicts(f).findings
+	require.Equal(t, []string{"gpu-in-use"}, codesOf(findings))
+	assert.Equal(t, problem.GPUInUse.Remedy, findings[0].Remedy)
 }
 
 func TestRemedyNamesWhereEachDistributionKeepsItsSettings(t *testing.T) {
@@ -115,7 +110,7 @@ func TestTroubleshootingPageHasTheRealMessagesAndCodes(t *testing.T) {
 		assert.True(t, strings.Contains(source, message), "no program prints %q", message)
 	}
 	var codes []string
-	for _, declared := range regexp.MustCompile(`\{"([a-z-]+)", (?:Failure|Warning),`).FindAllStringSubmatch(shippedSource(t, "."), -1) {
+	for _, declared := range regexp.MustCompile(`\{"([a-z-]+)", (?:Failure|Warning),`).FindAllStringSubmatch(shippedSource(t, "../../../internal/problem"), -1) {
 		codes = append(codes, declared[1])
 	}
 	assert.ElementsMatch(t, codes, keys("## Doctor's codes", "\n## "))

@@ -3,10 +3,9 @@ package doctor
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"mpshare.dev/mpshare/internal/driver"
-	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 const drainedNode = "the node is drained, and mpsd has let go of the driver"
@@ -15,23 +14,17 @@ func checkDriver(f *facts) outcome {
 	if f.status == nil {
 		install, err := driver.Find(f.config.DriverRoot)
 		if err != nil {
-			return found(driverMissing.told(err.Error()))
+			return found(problem.From(err, problem.DriverMissing))
 		}
 		return skipped(fmt.Sprintf("its files are under %s, but were not tried: %s", install.Root, f.noStatus))
 	}
-	if message, down := f.driverProblem(); down {
-		return found(recognise(driverProblems, message).told(message))
+	if f.status.Fault != nil {
+		return found(f.status.Fault)
 	}
 	if f.status.DriverRoot == "" {
 		return skipped(drainedNode)
 	}
 	return passed(fmt.Sprintf("%s, under %s", f.status.Driver, f.status.DriverRoot))
-}
-
-// driverProblem returns what mpsd says of the node as a whole, which it then says of each GPU too.
-func (f *facts) driverProblem() (string, bool) {
-	message, notReady := strings.CutPrefix(f.status.Problem, refusal.New(refusal.NotReady, "").Error())
-	return message, notReady && (len(f.status.GPUs) == 0 || f.status.GPUs[0].Closed != nil && f.status.GPUs[0].Closed.Detail == message)
 }
 
 // checkPrograms matters while a server runs, too: the next one could not start.
@@ -45,15 +38,12 @@ func checkPrograms(f *facts) outcome {
 	}
 	install, err := driver.Find(root)
 	if err != nil {
-		return found(driverMissing.told(err.Error()))
+		return found(problem.From(err, problem.DriverMissing))
 	}
 	control, noControl := install.Program(driver.ControlProgram)
 	_, noServer := install.Program(driver.ServerProgram)
-	if err := cmp.Or(noControl, noServer); err != nil {
-		return found(programMissing.told(err.Error()))
-	}
-	if cuda := install.Library(driver.CUDA); !exists(cuda) {
-		return found(programMissing.told(cuda + " is missing; install the driver's CUDA library"))
+	if err := cmp.Or(noControl, noServer, install.CheckCUDA()); err != nil {
+		return found(problem.From(err, problem.MPSProgramMissing))
 	}
 	return passed(control + " and its server")
 }

@@ -10,16 +10,10 @@ import (
 	"strings"
 
 	"mpshare.dev/mpshare/cli/internal/setup"
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 const dockerSocket = "/run/docker.sock"
-
-var (
-	engineUnregistered = problem{"engine-not-registered", Warning, "", ""}
-	engineBroken       = problem{"engine-program-missing", Failure, "", ""}
-	hookMisplaced      = problem{"podman-hook-misplaced", Failure, "", "remove the file, and run `mpshare setup podman`"}
-	engineUnread       = problem{"engine-unreadable", Warning, "", "correct that, and run doctor again"}
-)
 
 func checkPodman(*facts) outcome { return judgeEngine("podman", setup.Host{}.Podman) }
 func checkNomad(*facts) outcome  { return judgeEngine("nomad", setup.Host{}.Nomad) }
@@ -38,23 +32,23 @@ func judgeEngine(name string, read func() (setup.Registration, error)) outcome {
 	case !r.Installed:
 		return skipped("this host has no " + name)
 	case err != nil:
-		return found(engineUnread.because("%v", err))
+		return found(problem.EngineUnreadable.New("%v", err))
 	}
-	var findings []Finding
-	add := func(finding Finding) {
+	var findings []*problem.Problem
+	add := func(finding *problem.Problem) {
 		finding.Remedy = fmt.Sprintf("run `mpshare setup --restart %s`, and do what it says is left", name)
 		findings = append(findings, finding)
 	}
 	for _, lack := range r.Lacks {
-		add(engineUnregistered.because("%s lacks %s, which it needs to give shares", name, lack))
+		add(problem.EngineNotRegistered.New("%s lacks %s, which it needs to give shares", name, lack))
 	}
 	for _, program := range r.Programs {
 		if _, err := exec.LookPath(program); err != nil {
-			add(engineBroken.because("%s is set to run %s, which is missing or can't be run", name, program))
+			add(problem.EngineProgramMissing.New("%s is set to run %s, which is missing or can't be run", name, program))
 		}
 	}
 	for _, file := range r.Misplaced {
-		findings = append(findings, hookMisplaced.because("%s makes root's `podman build` fail, as that knows no precreate stage", file))
+		findings = append(findings, problem.PodmanHookMisplaced.New("%s makes root's `podman build` fail, as that knows no precreate stage", file))
 	}
 	return verdict(findings, "runs "+strings.Join(r.Programs, " and "))
 }

@@ -51,9 +51,9 @@ type facts struct {
 
 	devicePlugin string
 	nvidiaDRA    bool
-	// ownMPS and otherMPS are the pids of MPS control daemons.
-	ownMPS, otherMPS []int
-	containerd       *containerd
+	// otherMPS are the pids of MPS control daemons that are not mpsd's.
+	otherMPS   []int
+	containerd *containerd
 }
 
 func gather(ctx context.Context, options Options) (*facts, error) {
@@ -66,7 +66,7 @@ func gather(ctx context.Context, options Options) (*facts, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list the processes: %w", err)
 	}
-	f.ownMPS, f.otherMPS = mpsDaemons(all)
+	f.otherMPS = otherMPSDaemons(all)
 	f.processes = slices.DeleteFunc(all, func(p proc.Info) bool {
 		uid, err := proc.UID(p.PID)
 		return err != nil || uid != 0 || !proc.SharesNamespace(p.PID, "pid")

@@ -1,46 +1,44 @@
 package doctor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/spelling"
 )
 
-// closedBy returns the problem that keeps shares off a GPU, unless that is its pool's, a drain or the driver.
-func (f *facts) closedBy(gpu api.GPUStatus) (problem, bool) {
-	_, driverDown := f.driverProblem()
-	byPool := slices.ContainsFunc(f.status.Pools, func(pool api.PoolStatus) bool { return pool.Problem == gpu.Problem })
-	if gpu.Ready || gpu.Unusable != "" || gpu.Draining || driverDown || byPool {
-		return problem{}, false
-	}
-	return recognise(closedProblems, gpu.Problem), true
-}
-
-// closedFindings returns a finding for each GPU that one of these problems closes.
-func (f *facts) closedFindings(problems ...problem) (findings []Finding) {
+// gpuFindings returns the problems of these kinds that mpsd has found on its GPUs.
+func (f *facts) gpuFindings(kinds ...problem.Kind) (findings []*problem.Problem) {
 	for _, gpu := range f.status.GPUs {
-		if p, closed := f.closedBy(gpu); closed && slices.Contains(problems, p) {
-			finding := p.told(gpu.Problem)
-			if p == gpuBusy { // What mpsd adds is no remedy.
-				finding.Remedy = p.remedy
+		for _, finding := range gpu.Findings {
+			if slices.ContainsFunc(kinds, finding.Of) {
+				findings = append(findings, f.about(gpu, finding))
 			}
-			findings = append(findings, f.about(gpu, finding))
 		}
 	}
 	return findings
 }
 
-// about names the GPU in a finding that keeps shares off it. With no GPU left that takes them, a warning is a failure.
-func (f *facts) about(gpu api.GPUStatus, finding Finding) Finding {
-	finding.Cause = gpu.Name(gpu.Index) + ": " + finding.Cause
+func has(gpu api.GPUStatus, kinds ...problem.Kind) bool {
+	return slices.ContainsFunc(gpu.Findings, func(finding *problem.Problem) bool { return slices.ContainsFunc(kinds, finding.Of) })
+}
+
+// about names the GPU in a finding. With no GPU left that takes shares, a warning is a failure.
+func (f *facts) about(gpu api.GPUStatus, finding *problem.Problem) *problem.Problem {
+	finding = finding.About(gpu.Name(gpu.Index))
 	if !f.status.Ready && len(f.status.Pools) == 0 && !f.status.Drained {
-		finding.Severity = Failure
+		finding.Severity = problem.Failure
 	}
 	return finding
+}
+
+var unusableKinds = map[booking.UnusableCode]problem.Kind{
+	booking.TooOld: problem.GPUTooOld, booking.NoMemoryFigure: problem.GPUNoMemoryFigure,
 }
 
 func checkGPUs(f *facts) outcome {
@@ -48,9 +46,9 @@ func checkGPUs(f *facts) outcome {
 		return skipped(f.noStatus)
 	}
 	if f.status.Drained {
-		return found(gpuDrained.because("the whole node is drained"))
+		return found(problem.GPUDrained.New("the whole node is drained"))
 	}
-	findings := f.closedFindings(gpuLost, gpuXid, gpuClosed)
+	findings := f.gpuFindings(problem.GPULost, problem.GPUXid, problem.GPUNotReady)
 	ours := 0
 	for _, gpu := range f.status.GPUs {
 		if gpu.UnusableCode == booking.NotSelected {
@@ -59,15 +57,16 @@ func checkGPUs(f *facts) outcome {
 		ours++
 		switch {
 		case gpu.Unusable != "":
-			findings = append(findings, f.about(gpu, recognise(unusableProblems, gpu.Unusable).told(gpu.Unusable)))
+			kind := cmp.Or(unusableKinds[gpu.UnusableCode], problem.GPUUnusable)
+			findings = append(findings, f.about(gpu, kind.New("%s", gpu.Unusable)))
 		case gpu.Draining:
-			findings = append(findings, gpuDrained.because("%s is drained", gpu.Name(gpu.Index)))
+			findings = append(findings, problem.GPUDrained.New("%s is drained", gpu.Name(gpu.Index)))
 		case gpu.Ready && gpu.UsedMiB == nil && gpu.Clients+len(gpu.Outsiders) > 0:
-			findings = append(findings, useUnknown.because("%s: NVML does not say how much memory each process holds", gpu.Name(gpu.Index)))
+			findings = append(findings, problem.ProcessMemoryUnknown.New("%s: NVML does not say how much memory each process holds", gpu.Name(gpu.Index)))
 		}
 	}
 	if ours == 0 {
-		return found(noneSelected.because("`gpus` in the config leaves mpshare none of this node's GPUs"))
+		return found(problem.NoGPUSelected.New("`gpus` in the config leaves mpshare none of this node's GPUs"))
 	}
 	return verdict(findings, fmt.Sprintf("mpshare may use %d of %s", ours, spelling.Count(len(f.status.GPUs), "GPU")))
 }
@@ -85,11 +84,10 @@ func checkServers(f *facts) outcome {
 	if len(gpus) == 0 {
 		return skip
 	}
-	var findings []Finding
+	var findings []*problem.Problem
 	for _, pool := range f.status.Pools {
 		broken := slices.ContainsFunc(gpus, func(gpu api.GPUStatus) bool {
-			p, _ := f.closedBy(gpu)
-			return gpu.Pool == pool.Name && (p == gpuLost || p == gpuXid)
+			return gpu.Pool == pool.Name && has(gpu, problem.GPULost, problem.GPUXid)
 		})
 		switch {
 		case pool.Ready && !awaitsServer(pool):
@@ -97,9 +95,10 @@ func checkServers(f *facts) outcome {
 			skip = skipped("until the gpus check passes")
 			gpus = nil
 		case awaitsServer(pool):
-			findings = append(findings, serverStuck.because("pool %s: no server has started", pool.Name))
+			findings = append(findings, problem.MPSServerStuck.New("pool %s: no server has started", pool.Name))
 		default:
-			findings = append(findings, recognise(poolProblems, pool.Problem).told("pool "+pool.Name+": "+pool.Problem))
+			// An earlier release's mpsd gives no code.
+			findings = append(findings, cmp.Or(pool.Fault, problem.MPSNotReady.New("%s", pool.Problem)).About("pool "+pool.Name))
 		}
 	}
 	if len(findings) == 0 && gpus == nil {
@@ -115,8 +114,7 @@ func checkServers(f *facts) outcome {
 func checkComputeMode(f *facts) outcome {
 	gpus, skip := f.held()
 	gpus = slices.DeleteFunc(gpus, func(gpu api.GPUStatus) bool {
-		p, _ := f.closedBy(gpu)
-		return gpu.IsMIG() || p == gpuLost
+		return gpu.IsMIG() || has(gpu, problem.GPULost)
 	})
 	switch {
 	case f.mpsdErr != nil:
@@ -128,10 +126,10 @@ func checkComputeMode(f *facts) outcome {
 	case len(gpus) == 0:
 		return skipped("no whole card is in a pool")
 	}
-	var findings []Finding
+	var findings []*problem.Problem
 	for _, gpu := range gpus {
 		if !gpu.Exclusive {
-			findings = append(findings, modeNotSet.because(
+			findings = append(findings, problem.ComputeMode.New(
 				"%s refused EXCLUSIVE_PROCESS, so CUDA can bypass MPS and its limits there", gpu.Name(gpu.Index)))
 		}
 	}
@@ -149,7 +147,7 @@ func checkCDI(f *facts) outcome {
 			kinds = append(kinds, kind)
 		}
 	}
-	findings := f.closedFindings(cdiMissing)
+	findings := f.gpuFindings(problem.CDISpecMissing)
 	if len(kinds)+len(findings) == 0 {
 		return skipped("no GPU takes shares")
 	}

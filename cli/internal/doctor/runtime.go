@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/cli/internal/setup"
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 // wantsPlugin reports whether pods may be run here. A host with Docker has a containerd that runs none.
@@ -31,13 +31,13 @@ func checkContainerd(f *facts) outcome {
 	case c == nil && f.mpsdErr == nil && f.status.Plugin.Connected:
 		return skipped("doctor can't see its process")
 	case c == nil:
-		return found(containerdDown.because("the NRI plugin is running, but no containerd that runs pods is"))
+		return found(problem.ContainerdDown.New("the NRI plugin is running, but no containerd that runs pods is"))
 	}
 	if err := (api.Runtime{Name: "containerd", Version: c.Version}).Check(); err != nil {
-		return found(containerdOld.told(refusal.From(err).Detail))
+		return found(problem.From(err, problem.ContainerdVersion))
 	}
 	if c.Unread != "" {
-		return found(containerdUnread.told(c.Unread))
+		return found(problem.ContainerdUnreadable.New("%s", c.Unread))
 	}
 	specDir := runCDIDir
 	if f.mpsdPID != 0 {
@@ -47,9 +47,9 @@ func checkContainerd(f *facts) outcome {
 }
 
 // findings checks the settings. specDir is where mpsd writes CDI specs.
-func (c *containerd) findings(specDir string) (findings []Finding) {
-	add := func(p problem, cause, change string) {
-		finding := p.because("%s", cause)
+func (c *containerd) findings(specDir string) (findings []*problem.Problem) {
+	add := func(p problem.Kind, cause, change string) {
+		finding := p.New("%s", cause)
 		finding.Remedy = change + " " + fmt.Sprintf(c.flavour.edit, c.Config)
 		findings = append(findings, finding)
 	}
@@ -61,19 +61,19 @@ func (c *containerd) findings(specDir string) (findings []Finding) {
 	nri := c.Settings.Plugins.NRI
 	switch {
 	case c.Settings.disables(setup.NRIPlugin):
-		add(nriOff, "NRI is among containerd's disabled_plugins"+unnoticed, "take it off that list")
+		add(problem.NRIDisabled, "NRI is among containerd's disabled_plugins"+unnoticed, "take it off that list")
 	case nri.Disable:
-		add(nriOff, "containerd has NRI turned off"+unnoticed, "run `mpshare setup`, or "+set("disable = false", setup.NRIPlugin))
+		add(problem.NRIDisabled, "containerd has NRI turned off"+unnoticed, "run `mpshare setup`, or "+set("disable = false", setup.NRIPlugin))
 	case nri.DisableConnections:
-		add(nriOff, "containerd takes no connections from NRI plugins"+unnoticed, set("disable_connections = false", setup.NRIPlugin))
+		add(problem.NRIDisabled, "containerd takes no connections from NRI plugins"+unnoticed, set("disable_connections = false", setup.NRIPlugin))
 	case !c.Listening:
-		findings = append(findings, containerdStale.because("containerd's config has NRI on, but it does not listen on %s", nri.Socket))
+		findings = append(findings, problem.ContainerdNotRestarted.New("containerd's config has NRI on, but it does not listen on %s", nri.Socket))
 	}
 	if nri.Validator.Enable && nri.Validator.RejectHooks {
-		add(nriRejectsHooks, "NRI's validator rejects the hook that every grant has", "remove reject_oci_hook_adjustment")
+		add(problem.NRIRejectsHooks, "NRI's validator rejects the hook that every grant has", "remove reject_oci_hook_adjustment")
 	}
 	if timeout, err := time.ParseDuration(nri.RequestTimeout); err == nil && timeout > 0 && timeout < time.Second {
-		add(nriImpatient, "containerd drops an NRI plugin after "+timeout.String()+", which can be before the plugin has refused",
+		add(problem.NRITimeoutShort, "containerd drops an NRI plugin after "+timeout.String()+", which can be before the plugin has refused",
 			set(`plugin_request_timeout = "2s"`, setup.NRIPlugin))
 	}
 
@@ -85,9 +85,9 @@ func (c *containerd) findings(specDir string) (findings []Finding) {
 		return strings.TrimPrefix(filepath.Clean(dir), "/var") == strings.TrimPrefix(filepath.Clean(specDir), "/var")
 	}
 	if cri.EnableCDI != nil && !*cri.EnableCDI {
-		add(runtimeCDIOff, "containerd has CDI turned off, so it can't give a container its GPU", set("enable_cdi = true", section))
+		add(problem.ContainerdCDIDisabled, "containerd has CDI turned off, so it can't give a container its GPU", set("enable_cdi = true", section))
 	} else if !slices.ContainsFunc(cri.SpecDirs, reads) {
-		add(runtimeCDIOff, "containerd does not read CDI specs from "+specDir, "add that folder to cdi_spec_dirs")
+		add(problem.ContainerdCDIDisabled, "containerd does not read CDI specs from "+specDir, "add that folder to cdi_spec_dirs")
 	}
 	return findings
 }
@@ -97,15 +97,15 @@ func checkPlugin(f *facts) outcome {
 	case f.mpsdErr == nil && f.status.Plugin.Connected:
 		runtime := f.status.Plugin.Runtime
 		if err := runtime.Check(); err != nil {
-			return found(containerdOld.told(refusal.From(err).Detail))
+			return found(problem.From(err, problem.ContainerdVersion))
 		}
 		return passed(fmt.Sprintf("connected to mpsd and to %s %s", runtime.Name, runtime.Version))
 	case !f.wantsPlugin():
 		return skipped(noPods)
 	case !f.runs(pluginProgram):
-		return found(pluginDown.because("mpshare-nri is not running, so annotated pods get no share"))
+		return found(problem.PluginDown.New("mpshare-nri is not running, so annotated pods get no share"))
 	case f.mpsdErr != nil:
 		return skipped("it is running, and refuses annotated pods until mpsd is back")
 	}
-	return found(pluginUnconnected.because("mpshare-nri is running, but is not connected to both containerd and mpsd"))
+	return found(problem.PluginNotConnected.New("mpshare-nri is running, but is not connected to both containerd and mpsd"))
 }

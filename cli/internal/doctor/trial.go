@@ -17,16 +17,17 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/driver"
-	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/wait"
 )
 
 // whyNoTrial says why the GPUs are not to be tried while mpsd gives no status, or nothing if they may be.
 func (f *facts) whyNoTrial() string {
+	ownMPS, err := driver.MPSProcesses()
 	switch {
 	case f.mpsdPID != 0 || f.runs(mpsdProgram):
 		return "mpsd does not answer"
-	case len(f.ownMPS)+len(f.otherMPS) > 0:
+	case err != nil || len(ownMPS)+len(f.otherMPS) > 0:
 		return "mpsd is down; MPS is running, and is left alone"
 	case f.configErr != nil:
 		return "until the config check passes"
@@ -84,11 +85,18 @@ func forgetTrialPaths(status *api.Status, dir string) {
 		paths = append(paths, pool.Log, "its log in the archive from --bundle")
 	}
 	lasting := strings.NewReplacer(paths...)
-	for i, gpu := range status.GPUs {
-		status.GPUs[i].Problem = lasting.Replace(gpu.Problem)
+	rewrite := func(p *problem.Problem) {
+		if p != nil {
+			p.Cause, p.Remedy = lasting.Replace(p.Cause), lasting.Replace(p.Remedy)
+		}
 	}
-	for i, pool := range status.Pools {
-		status.Pools[i].Problem = lasting.Replace(pool.Problem)
+	for _, gpu := range status.GPUs {
+		for _, finding := range gpu.Findings {
+			rewrite(finding)
+		}
+	}
+	for _, pool := range status.Pools {
+		rewrite(pool.Fault)
 	}
 }
 
@@ -135,9 +143,9 @@ func linkSpecs(dir string) error {
 
 // clearTrial removes the trial's folder, and ends whatever an mpsd that died has left running from it.
 func clearTrial(dir string) {
-	all, _ := proc.All() // From here on, nothing more can be done about a failure.
-	for _, p := range all {
-		if env, _ := proc.Environ(p.PID); strings.HasPrefix(env[driver.PoolVariable], dir+"/") {
+	processes, _ := driver.MPSProcesses() // From here on, nothing more can be done about a failure.
+	for _, p := range processes {
+		if strings.HasPrefix(p.PoolDir, dir+"/") {
 			_ = p.Signal(syscall.SIGKILL)
 		}
 	}

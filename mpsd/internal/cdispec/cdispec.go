@@ -20,6 +20,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"mpshare.dev/mpshare/internal/driver"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
 )
 
@@ -70,7 +71,8 @@ func (d *Dir) Names(library *gpu.Library, uuids []string) (map[string]string, er
 	}
 	nodes := library.Install.ControlNodes()
 	if !slices.Contains(nodes, driver.UVMNode) {
-		return names, fmt.Errorf("it has no CDI spec, and mpsd can't make one until /dev/%s exists; if this lasts, run `nvidia-modprobe -u -c=0`", driver.UVMNode)
+		return names, problem.CDISpecMissing.New("it has no CDI spec, and mpsd can't make one until /dev/%s exists", driver.UVMNode).
+			WithRemedy("if this lasts, run `nvidia-modprobe -u -c=0`")
 	}
 	covers := slices.Concat(nodes, missing)
 	if _, err := os.Stat(filepath.Join(d.path, ownSpec)); err != nil || !slices.Equal(covers, d.generated) {
@@ -78,8 +80,8 @@ func (d *Dir) Names(library *gpu.Library, uuids []string) (map[string]string, er
 			return names, d.failure
 		}
 		if err := d.generate(library, missing); err != nil {
-			d.failedAt, d.failure = time.Now(), fmt.Errorf(
-				"it has no CDI spec, and mpsd can't make one (%w); run `nvidia-ctk cdi generate --output=%s/nvidia.yaml`", err, d.path)
+			d.failedAt, d.failure = time.Now(), problem.CDISpecMissing.New("it has no CDI spec, and mpsd can't make one (%v)", err).
+				WithRemedy("run `nvidia-ctk cdi generate --output=%s/nvidia.yaml`", d.path)
 			return names, d.failure
 		}
 		d.generated = covers

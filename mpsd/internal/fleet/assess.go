@@ -10,6 +10,7 @@ import (
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
@@ -22,22 +23,23 @@ func (f *Fleet) assess(ctx context.Context, survey gpu.Survey, bookings Bookings
 	var wanted []string
 	for _, laid := range placement.Layout(survey.Node, f.Config) {
 		g := GPU{GPU: laid, Draining: f.drained(laid.GPU)}
-		if lost := survey.Lost[g.UUID]; lost != nil {
-			g.Broken = refusal.New(refusal.NotReady, "it does not answer (%v); check `dmesg`, then reset it or reboot", lost)
+		var lost *problem.Problem
+		if err := survey.Lost[g.UUID]; err != nil {
+			lost = problem.GPULost.New("it does not answer (%v)", err)
+			g.Broken = refusal.From(lost)
 		}
 		switch xid, failed := f.saved.Xids[g.Card()]; {
 		case g.Unusable != "":
 		case g.Draining:
 			g.Closed = f.drainRefusal()
-		case g.Broken != nil:
-			g.Closed = g.Broken
+		case lost != nil:
+			g.closeFor(lost)
 		case failed:
-			g.Closed = refusal.New(refusal.NotReady,
-				"it reported the critical error Xid %d; drain the node, reset the GPU, then run `mpshare drain --undo`", xid)
+			g.closeFor(problem.GPUXid.New("it reported the critical error Xid %d", xid))
 		case nodeWide != nil:
-			g.Closed = nodeWide
+			g.closeFor(nodeWide)
 		case f.poolOf(g.UUID) == nil:
-			g.Closed = f.busy(g.UUID)
+			g.closeFor(f.busy(g.UUID))
 		}
 		g.wanted = g.Unusable == "" && g.Broken == nil && (g.Closed == nil || bookings.Booked(g.UUID))
 		if g.wanted || g.Broken == nil && f.poolOf(g.UUID) != nil {
@@ -49,33 +51,32 @@ func (f *Fleet) assess(ctx context.Context, survey gpu.Survey, bookings Bookings
 	for i := range gpus {
 		g := &gpus[i]
 		if g.CDIName = names[g.UUID]; g.CDIName == "" && slices.Contains(wanted, g.UUID) {
-			g.NoCDI = refusal.From(err)
+			g.NoCDI, g.Findings = refusal.From(err), append(g.Findings, problem.From(err, problem.CDISpecMissing))
 		}
 	}
 	return gpus
 }
 
 // closedToAll says why no GPU takes new shares, or is nil.
-func (f *Fleet) closedToAll(ctx context.Context) *refusal.Error {
+func (f *Fleet) closedToAll(ctx context.Context) *problem.Problem {
 	if f.library.Replaced() {
-		return refusal.New(refusal.NotReady,
-			"the driver's files have changed under running shares; run `mpshare drain`, load the new driver, then `mpshare drain --undo`")
+		return problem.GPUNotReady.New("the driver's files have changed under running shares").
+			WithRemedy("run `mpshare drain`, load the new driver, then `mpshare drain --undo`")
 	}
 	if f.Config.GPUs.IsSet() {
 		return nil
 	}
 	if evidence, found := driver.DevicePlugin(ctx); found {
-		return refusal.New(refusal.NotReady,
-			"NVIDIA's device plugin is registered on this node (%s); stop it here and wait 5 minutes, or set `gpus` in mpshare's config to divide the GPUs", evidence)
+		return problem.DevicePluginClash.New("NVIDIA's device plugin is registered on this node (%s)", evidence)
 	}
 	return nil
 }
 
 // busy says why a GPU that is in no pool can't join one: the exclusive mode would break its present users.
-func (f *Fleet) busy(uuid string) *refusal.Error {
+func (f *Fleet) busy(uuid string) *problem.Problem {
 	processes, err := f.library.Processes(uuid)
 	if err != nil {
-		return refusal.New(refusal.NotReady, "its processes can't be listed: %v", err)
+		return problem.GPUNotReady.New("its processes can't be listed: %v", err)
 	}
 	for _, process := range processes {
 		if process.Compute || process.Client {
@@ -83,7 +84,7 @@ func (f *Fleet) busy(uuid string) *refusal.Error {
 			if info, err := proc.Find(process.PID); err == nil {
 				who += fmt.Sprintf(", %q", info.Name)
 			}
-			return refusal.New(refusal.NotReady, "other CUDA processes are using it (%s); it joins once they have ended", who)
+			return problem.GPUInUse.New("other CUDA processes are using it (%s)", who)
 		}
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/cdispec"
@@ -93,8 +94,8 @@ func (f *Fleet) Inherited() bool { return len(f.found) > 0 }
 // View returns the latest view.
 func (f *Fleet) View() *View { return f.view.Load() }
 
-// SinceLook is how long ago a look ended. It grows while the driver hangs.
-func (f *Fleet) SinceLook() time.Duration { return time.Since(time.Unix(0, f.lookedAt.Load())) }
+// SinceReconcile is how long ago a look ended. It grows while the driver hangs.
+func (f *Fleet) SinceReconcile() time.Duration { return time.Since(time.Unix(0, f.lookedAt.Load())) }
 
 // Recheck asks for a look soon, as when a pool may have become empty.
 func (f *Fleet) Recheck() { f.trigger.Fire() }
@@ -191,18 +192,17 @@ func (f *Fleet) survey(ctx context.Context) (gpu.Survey, error) {
 
 // publishWithoutDriver shows the GPUs as they were last seen. cause is nil for a drain.
 func (f *Fleet) publishWithoutDriver(cause error) {
-	problem := f.drainRefusal()
-	if cause != nil {
-		problem = refusal.From(cause)
-	}
-	if before := f.View().Problem; before == nil || *before != *problem {
-		f.Log.WithField("reason", problem.Reason).Warn(problem.Detail)
-	}
 	view := f.newView()
-	view.Problem = problem
+	view.Problem = f.drainRefusal()
+	if cause != nil {
+		view.Problem, view.Fault = refusal.From(cause), problem.From(cause, problem.DriverError)
+	}
+	if before := f.View().Problem; before == nil || *before != *view.Problem {
+		f.Log.WithField("reason", view.Problem.Reason).Warn(view.Problem.Detail)
+	}
 	for _, laid := range placement.Layout(f.saved.Seen, f.Config) {
-		laid.Closed = problem
-		view.GPUs = append(view.GPUs, GPU{GPU: laid, MPS: f.poolOf(laid.UUID), Draining: f.drained(laid.GPU), Broken: problem})
+		laid.Closed = view.Problem
+		view.GPUs = append(view.GPUs, GPU{GPU: laid, MPS: f.poolOf(laid.UUID), Draining: f.drained(laid.GPU), Broken: view.Problem})
 	}
 	f.view.Store(view)
 }

@@ -1,11 +1,13 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"reflect"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
@@ -132,7 +134,8 @@ func (f *Fleet) publish(gpus []GPU) {
 		case g.MPS != nil:
 			g.Pool = g.MPS.Name()
 		case g.Closed == nil:
-			g.Closed = refusal.New(refusal.NotReady, "it joins the pool %q once that pool's shares have ended", g.Pool)
+			g.closeFor(problem.GPUNotReady.New("it joins the pool %q once that pool's shares have ended", g.Pool).
+				WithRemedy("wait, or drain the node and undo the drain"))
 		}
 		if was, _ := before.Find(g.UUID); whyNot(g) != "" && whyNot(g) != whyNot(was) {
 			f.Log.WithField("gpu", g.UUID).WithField("cause", whyNot(g)).Warn("a GPU takes no new shares")
@@ -143,10 +146,8 @@ func (f *Fleet) publish(gpus []GPU) {
 }
 
 func whyNot(g GPU) string {
-	for _, problem := range []*refusal.Error{g.Closed, g.Broken, g.NoCDI} {
-		if problem != nil {
-			return problem.Detail
-		}
+	if refused := cmp.Or(g.Closed, g.Broken, g.NoCDI); refused != nil {
+		return refused.Detail
 	}
 	return g.Unusable
 }

@@ -7,6 +7,7 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
@@ -16,6 +17,8 @@ import (
 type View struct {
 	// Problem is set if the whole node takes no shares.
 	Problem *refusal.Error
+	// Fault is the cause of Problem, unless that is a drain or the start.
+	Fault *problem.Problem
 	// Starting is true until the first look at the driver.
 	Starting   bool
 	Drained    bool
@@ -31,14 +34,17 @@ type View struct {
 type GPU struct {
 	booking.GPU
 	// MPS is the pool that has it, if one does.
-	MPS       Pool
-	CDIName   string
-	Draining  bool
-	Exclusive bool
+	MPS Pool
+	// CDIName is its name in the spec file CDISpec.
+	CDIName, CDISpec string
+	Draining         bool
+	Exclusive        bool
 	// Broken says why no container can start on it, even one whose share is booked.
 	Broken *refusal.Error
 	// NoCDI says why it has no CDIName.
 	NoCDI *refusal.Error
+	// Findings has the problems behind Closed and NoCDI, and those that leave it open.
+	Findings []*problem.Problem
 	// wanted means that it should be in its pool: it takes shares, or has some.
 	wanted bool
 }
@@ -75,8 +81,15 @@ func (g GPU) Down() *refusal.Error {
 	if g.MPS == nil {
 		return refusal.New(refusal.NotReady, "MPS is not running on it")
 	}
-	if problem := g.MPS.State().Problem; problem != nil {
-		return refusal.From(problem)
+	if err := g.MPS.State().Problem; err != nil {
+		return refusal.From(err)
 	}
 	return nil
+}
+
+// closeFor keeps new shares off the GPU. A nil problem leaves it open.
+func (g *GPU) closeFor(p *problem.Problem) {
+	if p != nil {
+		g.Closed, g.Findings = refusal.From(p), append(g.Findings, p)
+	}
 }

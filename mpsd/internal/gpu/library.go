@@ -3,7 +3,6 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -11,6 +10,7 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"mpshare.dev/mpshare/internal/driver"
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 // Library is NVML, loaded. Once a process has called it, the dynamic linker
@@ -59,11 +59,12 @@ func (l *Library) startLocked() error {
 		l.started = true
 		return nil
 	case nvml.ERROR_DRIVER_NOT_LOADED:
-		return errors.New("the NVIDIA kernel driver is not loaded; load it, or check that the node has a GPU")
+		return problem.DriverNotLoaded.New("the NVIDIA kernel driver is not loaded")
 	case nvml.ERROR_LIB_RM_VERSION_MISMATCH:
-		return errors.New("the NVIDIA libraries and kernel driver have different versions; reload the driver or reboot")
+		return problem.DriverMismatch.New("the NVIDIA libraries and kernel driver have different versions")
 	case nvml.ERROR_LIBRARY_NOT_FOUND:
-		return fmt.Errorf("%s can't be loaded; check that it is whole, and made for this machine", l.Install.Library(driver.NVML))
+		return problem.DriverError.New("%s can't be loaded", l.Install.Library(driver.NVML)).
+			WithRemedy("check that it is whole, and made for this machine")
 	default:
 		return fmt.Errorf("start NVML: %w", ret)
 	}

@@ -1,12 +1,12 @@
 package gpu
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -50,7 +50,7 @@ func (l *Library) Survey(before node.Node) (Survey, error) {
 		survey.Node.GPUs = append(survey.Node.GPUs, gpus...)
 	}
 	if len(survey.Node.GPUs) == 0 {
-		return Survey{}, errors.New("the driver finds no GPU; a card in MIG mode needs MIG devices")
+		return Survey{}, problem.DriverNoGPU.New("the driver finds no GPU")
 	}
 	return survey, nil
 }

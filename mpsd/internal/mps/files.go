@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"mpshare.dev/mpshare/internal/driver"
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 // maxPipePath is the longest pipe directory whose sockets' paths still fit in an address.
@@ -22,7 +23,8 @@ const containerLabel = "system_u:object_r:container_file_t:s0"
 // prepare makes the pool's folders. It keeps those that exist: containers have them mounted.
 func (s Spec) prepare(install driver.Install) error {
 	if len(s.pipeDir()) > maxPipePath {
-		return fmt.Errorf("MPS takes a pipe directory of at most %d bytes, and %s is longer; use a shorter state directory", maxPipePath, s.pipeDir())
+		return problem.MPSNotReady.New("MPS takes a pipe directory of at most %d bytes, and %s is longer", maxPipePath, s.pipeDir()).
+			WithRemedy("use a shorter state directory")
 	}
 	// A server runs as its client's uid, and exits in silence if it can't reach these.
 	err := errors.Join(
@@ -55,7 +57,8 @@ func makeDir(path string, mode os.FileMode) error {
 func searchableByAll(dir string) error {
 	for ; dir != "/"; dir = filepath.Dir(dir) {
 		if info, err := os.Stat(dir); err == nil && info.Mode()&0o001 == 0 {
-			return fmt.Errorf("MPS can't serve other users under %s, which has mode %#o; run `chmod o+x %[1]s`", dir, info.Mode().Perm())
+			return problem.MPSNotReady.New("MPS can't serve other users under %s, which has mode %#o", dir, info.Mode().Perm()).
+				WithRemedy("run `chmod o+x %s`", dir)
 		}
 	}
 	return nil

@@ -1,6 +1,7 @@
 package mps
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/edits"
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 const (
@@ -78,13 +80,15 @@ func loggedCause(log string) string {
 // diagnose says why a server didn't start, given the log since it was asked for.
 func (p *Pool) diagnose(ctx context.Context, ctl control, log string) error {
 	if cause := loggedCause(log); cause != "" {
-		return fmt.Errorf("the MPS server failed to start, saying %q; see %s", cause, p.LogPath())
+		return problem.MPSServerFails.New("the MPS server failed to start, saying %q", cause).WithRemedy("see %s", p.LogPath())
 	}
 	exit := "no server appeared"
 	if match := serverExited.FindStringSubmatch(log); match != nil {
 		exit = "it " + match[1]
 	}
-	return fmt.Errorf("the MPS server failed to start and logged no cause (%s): %w", exit, p.silentCause(ctx, ctl))
+	found := problem.From(p.silentCause(ctx, ctl), problem.MPSServerSilent)
+	return problem.MPSServerSilent.New("the MPS server failed to start and logged no cause (%s): %s", exit, found.Cause).
+		WithRemedy("%s", found.Remedy)
 }
 
 // silentCause looks for what stops a server before it can log.
@@ -93,10 +97,7 @@ func (p *Pool) silentCause(ctx context.Context, ctl control) error {
 	if err != nil {
 		return err
 	}
-	if _, err := os.Stat(p.install.Library(driver.CUDA)); err != nil {
-		return fmt.Errorf("%s is missing; install the driver's CUDA library", p.install.Library(driver.CUDA))
-	}
-	if err := searchableByAll(p.pipeDir()); err != nil {
+	if err := cmp.Or(p.install.CheckCUDA(), searchableByAll(p.pipeDir())); err != nil {
 		return err
 	}
 	// The daemon drops a server's standard error, where the dynamic linker speaks. With no daemon to reach, it exits.
@@ -111,5 +112,6 @@ func (p *Pool) silentCause(ctx context.Context, ctl control) error {
 	if said := lastLine(string(output)); said != "" {
 		return fmt.Errorf("run by itself, %s says %q", server, said)
 	}
-	return fmt.Errorf("%s, its libraries and its folders look right; check `dmesg` for NVRM or security-policy lines, and that it is this driver's version", server)
+	return problem.MPSServerSilent.New("%s, its libraries and its folders look right", server).
+		WithRemedy("%s, and that it is this driver's version", problem.MPSServerSilent.Remedy)
 }

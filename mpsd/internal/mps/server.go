@@ -2,13 +2,13 @@ package mps
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
 )
 
@@ -25,7 +25,7 @@ const (
 	startTimeout = 90 * time.Second
 )
 
-var errFault = errors.New("the MPS server has had a fatal GPU fault, and is waiting for the affected clients to end")
+var errFault = problem.MPSServerFault.New("the MPS server has had a fatal GPU fault, and is waiting for the affected clients to end")
 
 // serverKeeper keeps a server running in one daemon. With none, CUDA could take an exclusive GPU without MPS.
 type serverKeeper struct {
@@ -79,10 +79,10 @@ func (k *serverKeeper) step(ctx context.Context) (time.Duration, error) {
 	return launchPoll, k.ctl.startServer(ctx, uid)
 }
 
-func (k *serverKeeper) fail(problem error) {
+func (k *serverKeeper) fail(err error) {
 	k.backoff = longer(k.backoff)
 	k.askedAt, k.notBefore = time.Time{}, time.Now().Add(k.backoff)
-	k.pool.update(func(s *State) { s.Problem = problem })
+	k.pool.update(func(s *State) { s.Problem = err })
 }
 
 // pace looks often at what has just begun, and less so as it drags on.
@@ -145,8 +145,8 @@ func (k *serverKeeper) awaitStart(server proc.ID) time.Duration {
 	if server == k.pool.State().Server { // It ran, so it is on its way out.
 		return retryInterval
 	}
-	stuck := fmt.Errorf("the MPS server has not finished starting after %s; check that `nvidia-smi` answers, and see %s",
-		slowStart, k.pool.LogPath())
+	stuck := problem.MPSServerStuck.New("the MPS server has not finished starting after %s", slowStart).
+		WithRemedy("%s, and see %s", problem.MPSServerStuck.Remedy, k.pool.LogPath())
 	switch age := server.Age(); {
 	case age > startTimeout:
 		_ = server.Signal(unix.SIGKILL) // It may have ended by itself.

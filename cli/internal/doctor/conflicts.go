@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/driver"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -16,9 +17,9 @@ const (
 	noteworthy size.MiB = 128
 )
 
-// checkRivals looks for other software that claims mpshare's GPUs.
-func checkRivals(f *facts) outcome {
-	var findings []Finding
+// checkConflicts looks for other software that claims mpshare's GPUs.
+func checkConflicts(f *facts) outcome {
+	var findings []*problem.Problem
 	summary := "nothing else claims mpshare's GPUs"
 	if f.config.GPUs.IsSet() { // The operator has divided them.
 		if f.devicePlugin != "" {
@@ -26,23 +27,23 @@ func checkRivals(f *facts) outcome {
 		}
 	} else {
 		if f.devicePlugin != "" {
-			findings = append(findings, devicePluginClash.because("NVIDIA's device plugin is running (%s), so mpsd takes no GPU", f.devicePlugin))
+			findings = append(findings, problem.DevicePluginClash.New("NVIDIA's device plugin is running (%s), so mpsd takes no GPU", f.devicePlugin))
 		}
 		if f.nvidiaDRA {
-			findings = append(findings, otherDRADriver.because("NVIDIA's DRA driver is running (%s), and can hand out the same GPUs", draSocket))
+			findings = append(findings, problem.OtherDRADriver.New("NVIDIA's DRA driver is running (%s), and can hand out the same GPUs", draSocket))
 		}
 		for _, pid := range f.otherMPS {
-			findings = append(findings, otherMPS.because("process %d is an MPS control daemon that mpsd did not start", pid))
+			findings = append(findings, problem.OtherMPSDaemon.New("process %d is an MPS control daemon that mpsd did not start", pid))
 		}
 	}
 	if f.status == nil {
 		return verdict(findings, "no other GPU plugin or MPS daemon is in the way")
 	}
-	findings = append(findings, f.closedFindings(gpuBusy)...)
+	findings = append(findings, f.gpuFindings(problem.GPUInUse)...)
 	for _, gpu := range f.status.GPUs {
 		for _, p := range gpu.Outsiders {
 			if gpu.Ready && p.UsedMiB != nil && *p.UsedMiB >= noteworthy {
-				findings = append(findings, outsideMemory.because(
+				findings = append(findings, problem.OutsideProcess.New(
 					"%s: process %d (%q) is in no share and holds %s", gpu.Name(gpu.Index), p.PID, p.Name, *p.UsedMiB))
 			}
 		}
@@ -50,17 +51,16 @@ func checkRivals(f *facts) outcome {
 	return verdict(findings, summary)
 }
 
-// mpsDaemons lists the MPS control daemons of any user or container: mpsd's, and the others.
-func mpsDaemons(processes []proc.Info) (ours, others []int) {
+// otherMPSDaemons lists the MPS control daemons, of any user or container, that no mpsd started.
+func otherMPSDaemons(processes []proc.Info) (pids []int) {
 	for _, p := range processes {
 		if p.Name != driver.ControlProgram[:keptOfName] || filepath.Base(programOf(p.PID)) != driver.ControlProgram {
 			continue
 		}
-		if env, err := proc.Environ(p.PID); env[driver.PoolVariable] != "" {
-			ours = append(ours, p.PID)
-		} else if err == nil && p.Age() > time.Second { // The same program also sends commands, in a moment.
-			others = append(others, p.PID)
+		// The same program also sends commands, in a moment.
+		if env, err := proc.Environ(p.PID); err == nil && env[driver.PoolVariable] == "" && p.Age() > time.Second {
+			pids = append(pids, p.PID)
 		}
 	}
-	return ours, others
+	return pids
 }

@@ -1,0 +1,24 @@
+package problem
+
+// The problems of the driver, and of the CDI specs that give it to containers.
+var (
+	DriverMissing   = Kind{"driver-missing", Failure, "install the driver, or set driverRoot"}
+	DriverNotLoaded = Kind{"driver-not-loaded", Failure, "load it, or check that the node has a GPU"}
+	DriverMismatch  = Kind{"driver-mismatch", Failure, "reload the driver or reboot"}
+	DriverNoGPU     = Kind{"driver-no-gpu", Failure, "a card in MIG mode needs MIG devices"}
+	DriverError     = Kind{"driver-error", Failure, "check that `nvidia-smi` works, and look for NVRM lines in `dmesg`"}
+
+	CDISpecMissing = Kind{"cdi-spec-missing", Failure, ""}
+)
+
+// The problems of MPS.
+var (
+	MPSProgramMissing = Kind{"mps-program-missing", Failure,
+		"install the driver's MPS package (nvidia-cuda-mps on Debian, nvidia-compute-utils on Ubuntu)"}
+	MPSServerFails  = Kind{"mps-server-fails", Failure, ""}
+	MPSServerSilent = Kind{"mps-server-silent", Failure, "check `dmesg` for NVRM or security-policy lines"}
+	MPSServerStuck  = Kind{"mps-server-stuck", Failure, "check that `nvidia-smi` answers"}
+	MPSServerFault  = Kind{"mps-server-fault", Failure,
+		"mpsd ends those clients; if the fault stays, run `mpshare drain --force`, then `mpshare drain --undo`"}
+	MPSNotReady = Kind{"mps-not-ready", Failure, seeLog}
+)
