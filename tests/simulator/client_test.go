@@ -16,17 +16,16 @@ import (
 func TestLimitsBindOnlyUnderMPS(t *testing.T) {
 	on(t, "l4x4", func(r rig) {
 		limited := r.with(quarter, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=33")
-		limited.runs("--alloc 5Gi", "sms=58 free=17614Mi total=23034Mi mps=false")
+		limited.runs("--alloc 5Gi", "sms=58 free=17673Mi total=23034Mi mps=false")
 		r.Foreground()
-		limited.runs("--alloc 3Gi", "sms=18 free=724Mi total=23034Mi mps=true")
-		limited.runs("--alloc 3796Mi", "free=0Mi")
-		limited.fails("--alloc 3797Mi", 2)
+		limited.runs("--alloc 3Gi", "sms=18 free=930Mi total=23034Mi mps=true")
+		limited.runs("--alloc 4002Mi", "free=0Mi")
+		limited.fails("--alloc 4003Mi", 2)
 		limited.runs("--alloc 5Gi --device 1", r.gpus[1].UUID)
 		limited.runs("--alloc 5Gi --graphics", "mps=false")
-		limited.with("CUDA_VISIBLE_DEVICES="+r.gpus[2].UUID).runs("", r.gpus[2].UUID+" sms=18 free=3796Mi")
+		limited.with("CUDA_VISIBLE_DEVICES="+r.gpus[2].UUID).runs("", r.gpus[2].UUID+" sms=18 free=4002Mi")
 		limited.with("CUDA_VISIBLE_DEVICES=").fails("", 100)
 		limited.fails("--device 4", 101)
-		r.with(quarter+","+r.gpus[1].UUID+"=1G").runs("--alloc 5Gi", "mps=true")
 		r.with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=3").fails("", 999)
 		r.with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=4").runs("", "sms=2 ")
 	})
@@ -39,7 +38,7 @@ func TestDefaultsReachOnlyTheNextServer(t *testing.T) {
 		r.Ask("set_default_active_thread_percentage 50\nset_default_device_pinned_mem_limit 0 1G")
 		r.runs("", "sms=40")
 		r.Ask(fmt.Sprint("shutdown_server ", r.Server()))
-		r.with(quarter).runs("", "sms=20 free=724Mi")
+		r.with(quarter).runs("", "sms=20 free=923Mi")
 	})
 }
 
@@ -105,7 +104,7 @@ func TestLibcuda(t *testing.T) {
 201 with no context
 0 first
 2 second
-0 free 3796
+0 free 4027
 1 freed twice
 0 CUDA_ERROR_NOT_SUPPORTED
 `}, r.Exec(r.With(quarter, "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=25").Command("memory")))
@@ -116,10 +115,17 @@ func TestClientFlags(t *testing.T) {
 	on(t, "t4", func(r rig) {
 		r.runs("--alloc=1.5Gi --hold 0m0.01s", "allocated=1536Mi")
 		r.runs("--alloc 4G --hold 10ms", "allocated=3814Mi")
-		for _, flags := range []string{"--alloc 4Gx", "--alloc -1Gi", "--alloc=", "--hold soon"} {
+		for _, flags := range []string{"--alloc 4Gx", "--alloc -1Gi", "--alloc=", "--hold soon", "--as caffe", "--fraction 2", "--fraction="} {
 			result := r.client(flags).Result()
 			require.Contains(r, result.Stderr, "write it like", flags)
 			require.Equal(r, 2, result.Status, flags)
 		}
+	})
+}
+
+func TestAUUIDKeyLiftsEveryLimitBefore580(t *testing.T) {
+	on(t, "t4", func(r rig) {
+		r.Foreground()
+		r.with(memoryLimit(r.gpus[0].UUID+"=1G")).runs("--alloc 5Gi", "mps=true")
 	})
 }

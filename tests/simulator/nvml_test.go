@@ -50,7 +50,8 @@ func TestNVMLDescribesMIG(t *testing.T) {
 
 		r.with("CUDA_VISIBLE_DEVICES=" + r.gpus[3].UUID).Foreground()
 		client := r.holds("")
-		require.Equal(r, []nvml.ProcessInfo{{Pid: uint32(client.Pid), UsedGpuMemory: 300 * mib, GpuInstanceId: 2}}, must(mig.GetMPSComputeRunningProcesses()))
+		want := []nvml.ProcessInfo{{Pid: uint32(client.Pid), UsedGpuMemory: 250 * mib, GpuInstanceId: 2}}
+		require.Equal(r, want, must(mig.GetMPSComputeRunningProcesses()))
 	})
 }
 
@@ -61,10 +62,10 @@ func TestNVMLListsProcesses(t *testing.T) {
 		only := func(pid int, bytes uint64) []nvml.ProcessInfo {
 			return []nvml.ProcessInfo{{Pid: uint32(pid), UsedGpuMemory: bytes, GpuInstanceId: math.MaxUint32, ComputeInstanceId: math.MaxUint32}}
 		}
-		require.Equal(r, only(r.Server(), 30*mib), must(card.GetComputeRunningProcesses()))
-		require.Equal(r, only(client.Pid, 1324*mib), must(card.GetMPSComputeRunningProcesses()))
-		require.Equal(r, only(vulkan.Pid, 300*mib), must(card.GetGraphicsRunningProcesses()))
-		require.EqualValues(r, 1654*mib, must(card.GetMemoryInfo_v2()).Used)
+		require.Equal(r, append(only(r.Server(), 66*mib), only(client.Pid, 1201*mib)...), must(card.GetComputeRunningProcesses()))
+		require.Equal(r, only(client.Pid, 1201*mib), must(card.GetMPSComputeRunningProcesses()))
+		require.Equal(r, only(vulkan.Pid, 175*mib), must(card.GetGraphicsRunningProcesses()))
+		require.EqualValues(r, 1442*mib, must(card.GetMemoryInfo_v2()).Used)
 		require.EqualValues(r, 99, must(card.GetUtilizationRates()).Gpu)
 
 		r.gpusim("fault process-memory-unknown")
@@ -74,7 +75,9 @@ func TestNVMLListsProcesses(t *testing.T) {
 
 func TestStagedNVMLFaults(t *testing.T) {
 	on(t, "l4x4", func(r rig) {
-		for fault, want := range map[string]nvml.Return{"not-loaded": nvml.ERROR_DRIVER_NOT_LOADED, "version-mismatch": nvml.ERROR_LIB_RM_VERSION_MISMATCH} {
+		for fault, want := range map[string]nvml.Return{
+			"not-loaded": nvml.ERROR_DRIVER_NOT_LOADED, "version-mismatch": nvml.ERROR_LIB_RM_VERSION_MISMATCH,
+		} {
 			r.gpusim("fault " + fault)
 			require.Equal(r, want, nvml.Init())
 			require.Empty(r, r.status().Holders)
@@ -83,7 +86,8 @@ func TestStagedNVMLFaults(t *testing.T) {
 		sound, faulty := r.card(0), r.card(1)
 		r.gpusim("fault memory-unsupported --gpu 1")
 		r.gpusim("fault mode-refused --gpu " + r.gpus[1].UUID)
-		require.Equal(r, []simulator.Fault{{Name: "memory-unsupported", GPU: r.gpus[1].UUID}, {Name: "mode-refused", GPU: r.gpus[1].UUID}}, r.status().Faults)
+		staged := []simulator.Fault{{Name: "memory-unsupported", GPU: r.gpus[1].UUID}, {Name: "mode-refused", GPU: r.gpus[1].UUID}}
+		require.Equal(r, staged, r.status().Faults)
 		require.Equal(r, nvml.ERROR_NOT_SUPPORTED, codeOf(faulty.GetMemoryInfo_v2()))
 		require.Equal(r, nvml.ERROR_NO_PERMISSION, faulty.SetComputeMode(nvml.COMPUTEMODE_EXCLUSIVE_PROCESS))
 		require.Equal(r, nvml.SUCCESS, sound.SetComputeMode(nvml.COMPUTEMODE_EXCLUSIVE_PROCESS))
@@ -100,5 +104,39 @@ func TestStagedNVMLFaults(t *testing.T) {
 		require.Equal(r, nvml.SUCCESS, events.Free())
 		require.Equal(r, nvml.ERROR_GPU_IS_LOST, codeOf(faulty.GetUUID()))
 		require.Equal(r, r.gpus[0].UUID, must(sound.GetUUID()))
+	})
+}
+
+func TestBlackwellHas128CoresAnSM(t *testing.T) {
+	on(t, "rtx5090", func(r rig) {
+		require.Equal(r, 21760, must(r.card(0).GetNumGpuCores()))
+	})
+}
+
+func TestXidNamesItsMIGInstance(t *testing.T) {
+	on(t, "h100-mig", func(r rig) {
+		card, events := r.card(1), must(nvml.EventSetCreate())
+		require.Equal(r, nvml.SUCCESS, card.RegisterEvents(nvml.EventTypeXidCriticalError, events))
+		mig := must(nvml.DeviceGetHandleByUUID(r.gpus[3].UUID))
+		require.Equal(r, 2, must(mig.GetGpuInstanceId()))
+		for flags, instance := range map[string]uint32{
+			"--gpu " + r.gpus[3].UUID: 2, "--gpu " + r.gpus[3].Parent: math.MaxUint32, "": math.MaxUint32,
+		} {
+			r.gpusim("fault xid 94 " + flags)
+			event := must(events.Wait(60_000))
+			require.Equal(r, card, event.Device)
+			require.Equal(r, instance, event.GpuInstanceId, flags)
+			require.Equal(r, nvml.ERROR_TIMEOUT, codeOf(events.Wait(1)), "it is raised once")
+		}
+	})
+}
+
+func TestTooFewSMsRaiseXid69(t *testing.T) {
+	on(t, "a16", func(r rig) {
+		card, events := r.card(0), must(nvml.EventSetCreate())
+		require.Equal(r, nvml.SUCCESS, card.RegisterEvents(nvml.EventTypeXidCriticalError, events))
+		r.Foreground()
+		r.with("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=16").fails("", 999)
+		require.EqualValues(r, 69, must(events.Wait(60_000)).EventData)
 	})
 }

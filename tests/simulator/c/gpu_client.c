@@ -1,4 +1,4 @@
-// gpu-client is a CUDA program that allocates memory and holds it.
+// gpu-client is a CUDA program that allocates memory, as a framework would, and holds it.
 #include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,17 +17,25 @@ struct unit {
 	double scale;
 };
 
-static const struct unit sizes[] = {{"Ki", 1024}, {"Mi", MIB}, {"Gi", 1024 * MIB}, {"Ti", MIB * MIB}, {"k", 1e3}, {"M", 1e6}, {"G", 1e9}, {"T", 1e12}, {0}};
+static const struct unit sizes[] = {
+    {"Ki", 1024}, {"Mi", MIB}, {"Gi", 1024 * MIB}, {"Ti", MIB * MIB}, {"k", 1e3}, {"M", 1e6}, {"G", 1e9}, {"T", 1e12}, {0},
+};
 static const struct unit durations[] = {{"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}, {0}};
+
+enum framework { BARE, PYTORCH, VLLM, JAX, FRAMEWORKS };
+static const char *const framework_names[FRAMEWORKS] = {"bare", "pytorch", "vllm", "jax"};
 
 struct options {
 	size_t bytes;
-	double seconds;
-	int device, graphics, busy, ignore_term;
+	double seconds, fraction;
+	enum framework framework;
+	int device, graphics, busy, ignore_term, libraries, fill;
 };
 
 static _Noreturn void usage(void) {
-	fputs("usage: gpu-client [--alloc SIZE] [--hold DURATION] [--device N] [--graphics] [--busy] [--ignore-term]\n", stderr);
+	fputs("usage: gpu-client [--alloc SIZE] [--hold DURATION] [--device N] [--graphics] [--busy] [--ignore-term]\n"
+	      "                  [--as bare|pytorch|vllm|jax] [--fraction F] [--libraries] [--fill]\n",
+	      stderr);
 	exit(2);
 }
 
@@ -55,12 +63,39 @@ static double amount(const char *text, const struct unit *units, const char *exa
 	usage();
 }
 
+static enum framework parse_framework(const char *name) {
+	for (enum framework f = BARE; f < FRAMEWORKS; f++)
+		if (!strcmp(name, framework_names[f]))
+			return f;
+	fprintf(stderr, "gpu-client: can't read \"%s\"; write it like pytorch\n", name);
+	usage();
+}
+
+static double parse_fraction(const char *text) {
+	char *end;
+	double fraction = strtod(text, &end);
+	if (!*end && fraction > 0 && fraction <= 1)
+		return fraction;
+	fprintf(stderr, "gpu-client: can't read \"%s\"; write it like 0.25\n", text);
+	usage();
+}
+
+static double default_fraction(enum framework framework) {
+	if (framework == JAX)
+		return parse_fraction(getenv("XLA_CLIENT_MEM_FRACTION") ?: getenv("XLA_PYTHON_CLIENT_MEM_FRACTION") ?: "0.75");
+	return framework == VLLM ? 0.9 : 0;
+}
+
 static struct options parse(int argc, char **argv) {
 	struct options o = {0};
 	const struct option flags[] = {
 	    {"alloc", required_argument, NULL, 'a'},
 	    {"hold", required_argument, NULL, 'h'},
 	    {"device", required_argument, NULL, 'd'},
+	    {"as", required_argument, NULL, 's'},
+	    {"fraction", required_argument, NULL, 'f'},
+	    {"libraries", no_argument, &o.libraries, 1},
+	    {"fill", no_argument, &o.fill, 1},
 	    {"graphics", no_argument, &o.graphics, 1},
 	    {"busy", no_argument, &o.busy, 1},
 	    {"ignore-term", no_argument, &o.ignore_term, 1},
@@ -72,6 +107,10 @@ static struct options parse(int argc, char **argv) {
 			o.bytes = amount(optarg, sizes, "3Gi");
 		else if (flag == 'h')
 			o.seconds = strcmp(optarg, "inf") ? amount(optarg, durations, "30s") : FOREVER;
+		else if (flag == 's')
+			o.framework = parse_framework(optarg);
+		else if (flag == 'f')
+			o.fraction = parse_fraction(optarg);
 		else if (flag == '?' || (flag == 'd' && sscanf(optarg, "%d%c", &o.device, &extra) != 1))
 			usage();
 	}
@@ -79,6 +118,8 @@ static struct options parse(int argc, char **argv) {
 		usage();
 	if (o.seconds > FOREVER)
 		o.seconds = FOREVER;
+	o.fraction = o.fraction ?: default_fraction(o.framework);
+	o.libraries |= o.framework == VLLM || o.framework == JAX;
 	return o;
 }
 
@@ -89,6 +130,40 @@ static void check(const char *call, int code) {
 	cuGetErrorName(code, &name);
 	fprintf(stderr, "gpu-client: %s: %s (%d)%s%s\n", call, name ?: "unknown error", code, *cuda_reply ? ": " : "", cuda_reply);
 	exit(1);
+}
+
+static size_t allocate(size_t bytes) {
+	unsigned long long pointer;
+	if (bytes)
+		check("cuMemAlloc", cuMemAlloc_v2(&pointer, bytes));
+	return bytes;
+}
+
+// allocate_fraction takes a part of the whole card: CUDA gives that as the total, whatever the limit.
+static size_t allocate_fraction(const struct options *o) {
+	size_t available, total;
+	check("cuMemGetInfo", cuMemGetInfo_v2(&available, &total));
+	size_t bytes = o->fraction * total;
+	if (o->framework == VLLM && bytes > available) {
+		fprintf(stderr, "gpu-client: vLLM wants %zuMi, and only %zuMi is free\n", bytes >> 20, available >> 20);
+		exit(1);
+	}
+	while (o->framework == JAX && bytes > available)
+		bytes *= 0.9;
+	return allocate(bytes);
+}
+
+static size_t allocate_all(const struct options *o, int device) {
+	size_t bytes = allocate(o->bytes);
+	bytes += allocate_fraction(o);
+	if (o->libraries)
+		check("cublasCreate", cuda_request("libraries\t%d", device));
+	if (o->fill) {
+		size_t available, total;
+		check("cuMemGetInfo", cuMemGetInfo_v2(&available, &total));
+		bytes += allocate(available);
+	}
+	return bytes;
 }
 
 static double now(void) {
@@ -117,22 +192,23 @@ int main(int argc, char **argv) {
 	int device, sms, mps;
 	char uuid[128];
 	void *context;
-	unsigned long long pointer;
 	size_t available, total;
 	check("cuInit", cuda_open(o.graphics));
 	check("cuDeviceGet", cuDeviceGet(&device, o.device));
 	sscanf(cuda_reply, "%127s", uuid);
 	check("cuDeviceGetAttribute", cuDeviceGetAttribute(&sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
 	check("cuDeviceGetAttribute", cuDeviceGetAttribute(&mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device));
+	if (o.framework == PYTORCH || o.framework == VLLM)
+		check("cuDevicePrimaryCtxRetain", cuda_request("retain-pytorch\t%d", device));
 	check("cuDevicePrimaryCtxRetain", cuDevicePrimaryCtxRetain(&context, device));
 	check("cuCtxSetCurrent", cuCtxSetCurrent(context));
-	if (o.bytes)
-		check("cuMemAlloc", cuMemAlloc_v2(&pointer, o.bytes));
+	size_t allocated = allocate_all(&o, device);
 	check("cuMemGetInfo", cuMemGetInfo_v2(&available, &total));
 	if (o.busy)
 		check("cuLaunchKernel", cuda_request("launch\t%d", device));
 
-	printf("allocated=%zuMi device=%s sms=%d free=%zuMi total=%zuMi mps=%s\n", o.bytes >> 20, uuid, sms, available >> 20, total >> 20, mps ? "true" : "false");
+	printf("allocated=%zuMi device=%s sms=%d free=%zuMi total=%zuMi mps=%s\n", allocated >> 20, uuid, sms, available >> 20,
+	       total >> 20, mps ? "true" : "false");
 	fflush(stdout);
 	hold(&o);
 	return 0;

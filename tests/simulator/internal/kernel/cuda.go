@@ -51,6 +51,9 @@ type view struct {
 	lastAddress int
 }
 
+// footprint is what a context takes of its GPU, and what NVML reports for it.
+func (v *view) footprint() int { return v.used + overheadBytes*bit(v.owner.role == asMPS) }
+
 // end takes a client's contexts away and leaves the process alive.
 func (s *session) end(cause *wire.Error) {
 	s.failure, s.ended, s.views, s.server = cause, true, nil, nil
@@ -72,7 +75,7 @@ func (k *kernel) contextsOn(d *Device) []*view {
 func (k *kernel) used(d *Device) int {
 	sum := 0
 	for _, c := range k.contextsOn(d) {
-		sum += c.used
+		sum += c.footprint()
 	}
 	return sum
 }
@@ -132,11 +135,17 @@ func attribute(_ *kernel, v *view, id int) (wire.Words, *wire.Error) {
 	return wire.Numbers(value), nil
 }
 
-func retain(k *kernel, v *view, _ int) (wire.Words, *wire.Error) {
-	if v.used > 0 {
-		return nil, nil
+func retain(sizes contextSizes) viewHandler {
+	return func(k *kernel, v *view, _ int) (wire.Words, *wire.Error) {
+		if v.used > 0 {
+			return nil, nil
+		}
+		return nil, k.createContext(v, sizes.bytes(v.sms))
 	}
-	return nil, k.createContext(v, contextBytes)
+}
+
+func loadLibraries(k *kernel, v *view, _ int) (wire.Words, *wire.Error) {
+	return nil, k.take(v, libraryBytes)
 }
 
 func (k *kernel) createContext(v *view, bytes int) *wire.Error {
@@ -151,6 +160,7 @@ func (k *kernel) createContext(v *view, bytes int) *wire.Error {
 			return wire.Errorf(cudaMaxClients, "the GPU already has %d clients", clients)
 		}
 		if v.sms < 2 && v.gpu.SMs > 0 {
+			k.raise(xidClassError, v.gpu)
 			return wire.Errorf(cudaUnknown, "the thread percentage comes to fewer than two of the GPU's %d SMs", v.gpu.SMs)
 		}
 	case asCompute, asServer:
@@ -173,7 +183,11 @@ func (k *kernel) take(v *view, bytes int) *wire.Error {
 	if left := v.limit - v.used; bytes > left {
 		return wire.Errorf(cudaOutOfMemory, "out of memory: %dMi of the MPS limit of %dMi is left", left/mib, v.limit/mib)
 	}
-	if left := v.gpu.bytes() - k.used(v.gpu); bytes > left {
+	left := v.gpu.bytes() - k.used(v.gpu)
+	if v.used == 0 {
+		left -= v.footprint() // A new context's overhead is not in use yet.
+	}
+	if bytes > left {
 		return wire.Errorf(cudaOutOfMemory, "out of memory: %dMi of the GPU is left", left/mib)
 	}
 	v.used += bytes

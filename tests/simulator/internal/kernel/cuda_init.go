@@ -3,9 +3,7 @@ package kernel
 import (
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"mpshare.dev/mpshare/tests/simulator/internal/wire"
@@ -15,7 +13,8 @@ import (
 const unset = "*"
 
 func (k *kernel) cudaInit(s *session, args wire.Words) (wire.Words, *wire.Error) {
-	role, ticketText, nodes, visible, order, percentage, limits := args.At(0), args.At(1), args.At(2), args.At(3), args.At(4), args.At(5), args.At(6)
+	role, ticketText, nodes := args.At(0), args.At(1), args.At(2)
+	visible, order, percentage, limits := args.At(3), args.At(4), args.At(5), args.At(6)
 	if err := k.driverError(); err != nil {
 		return nil, err
 	}
@@ -47,7 +46,8 @@ func (k *kernel) cudaInit(s *session, args wire.Words) (wire.Words, *wire.Error)
 		return nil, err
 	}
 	s.server = server
-	s.applyLimits(ticket.Limits, percentage, memoryLimits(limits))
+	s.limitSMs(ticket.Percentage, percentage)
+	k.limitMemory(s, ticket.MiB, limits)
 	server.logf("Status of client {%d, 1} is ACTIVE", s.PID)
 	return nil, nil
 }
@@ -98,44 +98,4 @@ func (s *session) open(role string, gpus Hardware) *wire.Error {
 		s.views = append(s.views, &view{owner: s, gpu: d, sms: d.SMs, limit: unlimited})
 	}
 	return nil
-}
-
-func (s *session) applyLimits(server wire.Limits, percentageText string, memory map[int]int) {
-	percentage := server.Percentage
-	if own, err := strconv.ParseFloat(percentageText, 64); err == nil && own > 0 {
-		percentage = min(percentage, own)
-	}
-	for i, v := range s.views {
-		if percentage < 100 {
-			// SMs are handed out in pairs.
-			v.sms = int(float64(v.sms)*percentage/100) &^ 1
-		}
-		if limit, ok := memory[i]; ok {
-			v.limit = limit
-		}
-		for name, limit := range server.MiB {
-			if s.server.gpus().named(name) == v.gpu {
-				v.limit = min(v.limit, limit*mib)
-			}
-		}
-	}
-}
-
-var memoryLimit = regexp.MustCompile(`^(\d{1,4})=(\d{1,9})([MG])B?$`)
-
-// memoryLimits reads 0=4096M,1=2G into bytes by device number. An entry of any
-// other form, one keyed by UUID too, silently lifts every limit.
-func memoryLimits(text string) map[int]int {
-	limits := map[int]int{}
-	for entry := range strings.SplitSeq(text, ",") {
-		match := wire.Words(memoryLimit.FindStringSubmatch(entry))
-		if match == nil {
-			return nil
-		}
-		limits[match.Int(1)] = match.Int(2) * mib
-		if match[3] == "G" {
-			limits[match.Int(1)] *= 1024
-		}
-	}
-	return limits
 }

@@ -1,6 +1,7 @@
 package kernel
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -37,6 +38,7 @@ func FaultNames() []string {
 
 const (
 	xidStoppedProcessing = 43
+	xidClassError        = 69
 	xidOffTheBus         = 79
 )
 
@@ -96,20 +98,19 @@ func (k *kernel) stage(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 	if err := checkFault(f); err != nil {
 		return nil, err
 	}
-	targets := k.hardware.GPUs()
+	targets := k.hardware.cards()
 	if f.GPU != "" {
-		d := targets.named(f.GPU)
+		d := cmp.Or(k.hardware.byUUID(f.GPU), k.hardware.GPUs().named(f.GPU))
 		if d == nil {
 			return nil, wire.Errorf(refused, "the node file has no GPU %q", f.GPU)
 		}
 		if f.Name == gpuLost {
 			d = d.card
 		}
-		f.GPU = d.UUID
-		targets = targets.where(func(gpu *Device) bool { return gpu == d || gpu.card == d })
+		f.GPU, targets = d.UUID, Hardware{d}
 	}
 	for _, d := range targets {
-		k.strike(f.Name, args.Int(1), d)
+		k.trigger(f.Name, args.Int(1), d)
 	}
 	if f.Name != xidRaised && f.Name != serverFault {
 		k.faults = append(k.faults, f)
@@ -117,8 +118,8 @@ func (k *kernel) stage(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 	return nil, nil
 }
 
-// strike does what a fault does at once.
-func (k *kernel) strike(name string, xid int, d *Device) {
+// trigger applies a fault's immediate effects to a card or a MIG device.
+func (k *kernel) trigger(name string, xid int, d *Device) {
 	switch name {
 	case xidRaised:
 		k.raise(xid, d)
@@ -128,7 +129,7 @@ func (k *kernel) strike(name string, xid int, d *Device) {
 	case serverFault:
 		for _, c := range k.contextsOn(d) {
 			if c.owner.role == asServer {
-				hit := k.faultServer(c.owner, d)
+				hit := k.faultServer(c.owner, c.gpu)
 				c.owner.stuck = c.owner.stuck || !hit && name == serverFault
 			}
 		}

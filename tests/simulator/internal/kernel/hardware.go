@@ -163,7 +163,7 @@ func (d *Device) cores() int {
 }
 
 func (d *Device) canMIG() bool {
-	return len(d.migs) > 0 || d.capability() == 80 || d.capability() == 90
+	return len(d.migs) > 0 || slices.Contains([]int{80, 90, 100}, d.capability())
 }
 
 var migProfile = regexp.MustCompile(`(\d)g\.`)

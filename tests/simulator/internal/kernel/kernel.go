@@ -21,13 +21,6 @@ import (
 	"mpshare.dev/mpshare/tests/simulator/internal/wire"
 )
 
-const (
-	mib           = 1 << 20
-	reservedBytes = 384 * mib
-	contextBytes  = 300 * mib
-	serverBytes   = 30 * mib
-)
-
 // The ways in which a process holds the driver.
 const (
 	asNVML     = "nvml"
@@ -78,7 +71,8 @@ var handlers = map[string]handler{
 	"set-mode": (*kernel).setMode, "watch": (*kernel).watch, "next-xid": (*kernel).nextXid,
 
 	"cuda-init": (*kernel).cudaInit, "cuda-count": (*kernel).cudaCount, "hold": (*kernel).hold,
-	"describe": onDevice(describe), "attribute": onDevice(attribute), "retain": onDevice(retain),
+	"describe": onDevice(describe), "attribute": onDevice(attribute),
+	"retain": onDevice(retain(bareContext)), "retain-pytorch": onDevice(retain(pytorchContext)), "libraries": inContext(loadLibraries),
 	"allocate": inContext(allocate), "free": inContext(free), "memory-info": inContext(memoryInfo),
 	"launch": inContext(launch), "synchronize": inContext(synchronize),
 

@@ -100,7 +100,7 @@ func (k *kernel) query(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 	case "memory":
 		return k.memory(d)
 	case "compute-processes":
-		return k.processes(d, asCompute, asServer), nil
+		return k.processes(d, asCompute, asServer, asMPS), nil
 	case "mps-processes":
 		return k.processes(d, asMPS), nil
 	case "graphics-processes":
@@ -172,7 +172,7 @@ func (k *kernel) processes(d *Device, roles ...string) wire.Words {
 		if !slices.Contains(roles, c.owner.role) {
 			continue
 		}
-		used := c.used
+		used := c.footprint()
 		if k.staged(processMemoryUnknown, c.gpu) {
 			used = -1 // C reads this as all bits set.
 		}
