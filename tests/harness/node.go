@@ -28,11 +28,14 @@ type Node struct {
 	CRI cri.RuntimeServiceClient
 	// API is mpsd.
 	API *api.Client
+	// SystemdCgroups names pods' cgroups as kubelet does for the systemd driver.
+	SystemdCgroups bool
 
 	t *testing.T
 }
 
-func newNode(t *testing.T) *Node {
+// Attach returns the node that this process is on. Run calls it for a node of its own making.
+func Attach(t *testing.T) *Node {
 	// Like kubelet, calls wait for a containerd that is restarting.
 	conn, err := grpc.NewClient("unix:///run/containerd/containerd.sock",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),

@@ -77,7 +77,7 @@ func (n *Node) runSandbox(pod Pod, attempt uint32) (*Sandbox, error) {
 		Labels:       pod.labels(),
 		Annotations:  pod.Annotations,
 		Linux: &cri.LinuxPodSandboxConfig{
-			CgroupParent:    "/kubepods/besteffort/pod" + pod.UID,
+			CgroupParent:    n.cgroupParent(pod),
 			SecurityContext: &cri.LinuxSandboxSecurityContext{Privileged: pod.Privileged, NamespaceOptions: pod.namespaces()},
 		},
 	}
@@ -89,6 +89,13 @@ func (n *Node) runSandbox(pod Pod, attempt uint32) (*Sandbox, error) {
 		return nil, err
 	}
 	return &Sandbox{Pod: pod, ID: reply.PodSandboxId, node: n, config: config, attempts: map[string]uint32{}}, nil
+}
+
+func (n *Node) cgroupParent(pod Pod) string {
+	if n.SystemdCgroups {
+		return "/kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod" + strings.ReplaceAll(pod.UID, "-", "_") + ".slice"
+	}
+	return "/kubepods/besteffort/pod" + pod.UID
 }
 
 func (p Pod) labels() map[string]string {

@@ -38,7 +38,7 @@ type Options struct {
 	GPUs string
 	// Config is the text of /etc/mpshare/config.yaml.
 	Config string
-	// Layout is where the driver lies: host (the default), operator, talos or talos-1.12.
+	// Layout is where the driver lies: host (the default), linked, debian, gke, custom, operator, talos or talos-1.12.
 	Layout string
 	// CDI is the kind of spec that the node has: nvidia, private or none.
 	CDI string
@@ -58,7 +58,7 @@ func Run(t *testing.T, opts Options, body func(t *testing.T, n *Node)) {
 	if inside := os.Getenv(insideVariable); inside != "" {
 		require.Equal(t, inside, t.Name(), "Run can't be nested")
 		require.Nil(t, current, "a test can have one node; use subtests for more")
-		current = newNode(t)
+		current = Attach(t)
 		body(t, current)
 		return
 	}

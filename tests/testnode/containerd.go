@@ -4,10 +4,13 @@ import (
 	"net"
 	"os"
 	"strings"
+
+	"mpshare.dev/mpshare/tests/harness/images"
 )
 
 const (
 	containerdSocket = "/run/containerd/containerd.sock"
+	imageArchive     = workDir + "/images.tar"
 	productImage     = "dist/mpshare-image.tar"
 	productName      = "localhost/mpshare:dev"
 )
@@ -27,14 +30,11 @@ func (o *options) startContainerd() error {
 		render("crictl.yaml", "/etc/crictl.yaml", nil),
 		func() error { return os.MkdirAll("/run/cdi", 0o755) },
 		daemon{name: "containerd"}.start,
-		o.writeImages,
+		func() error { return images.Write(imageArchive, o.root) },
 		await(listening(containerdSocket), "containerd"),
 		command("ctr", "--namespace", "k8s.io", "images", "import", "--local", imageArchive),
 	}
-	inspect := []string{"inspecti"}
-	for _, image := range images {
-		inspect = append(inspect, image.name)
-	}
+	inspect := append([]string{"inspecti"}, images.Names()...)
 	if o.bare {
 		steps = append(steps, command("ctr", "--namespace", "k8s.io", "images", "import", "--local",
 			"--index-name", productName, o.path(productImage)))

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/spf13/pflag"
+
+	"mpshare.dev/mpshare/tests/harness/images"
 )
 
 const usage = "testnode --gpus NODEFILE [FLAG...] -- COMMAND [ARGUMENT...]"
@@ -38,7 +40,7 @@ func parseOptions(args []string) (*options, error) {
 	flags.BoolVar(&o.kubernetes, "kubernetes", false, "start a one-node cluster too")
 	flags.BoolVar(&o.engines, "engines", false, "start podman, Docker and Nomad too")
 	flags.BoolVar(&o.bare, "bare", false, "leave mpsd and the plugin out, and load the image from \"make image\"")
-	flags.StringVar(&o.layout, "layout", "", "the driver's `layout`: host, operator, talos or talos-1.12")
+	flags.StringVar(&o.layout, "layout", "", "the driver's `layout`: host, linked, debian, gke, custom, operator, talos or talos-1.12")
 	flags.StringVar(&o.cdi, "cdi", "", "the `kind` of CDI spec on the node: nvidia, private or none")
 	flags.StringVar(&o.realMPS, "real-mps", "", "use NVIDIA's MPS programs from this `folder`")
 	flags.BoolVar(&o.noDriver, "no-driver", false, "install no driver; \"gpusim install\" adds it later")
@@ -117,12 +119,12 @@ func (o *options) check() error {
 		{o.bin, "check --bin"},
 		{o.realMPS, `run "make tools-nvidia"`},
 		{o.path("bin/gpusim"), `run "make tools"`},
-		{o.path(gpuClient), `run "make tools"`},
+		{o.path(images.GPUClient), `run "make tools"`},
 	}
 	if o.bare {
 		needs = append(needs, need{o.path(productImage), `run "make image"`})
 	} else {
-		for _, name := range []string{"mpsd", "mpshare-nri", "mpshare-hook", "mpshare"} {
+		for _, name := range []string{"mpsd", "mpshare-nri", "mpshare-hook", "mpshare-cdi-hook", "mpshare"} {
 			needs = append(needs, need{o.path("bin/" + name), `run "make build"`})
 		}
 	}

@@ -82,16 +82,30 @@ host_debs() {
 # debian_debs DIR SUITE COMPONENT PACKAGE...: unpacks packages of one Debian
 # release into DIR, whichever distribution this is.
 debian_debs() {
-	local state=$scratch/apt-$2-$3
-	local options=(-o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts="$state/none"
+	say "fetching ${*:4} from Debian $2"
+	debian_apt "$2" "$3"
+	fetch_debs "$1" "${apt_options[@]}" -- "${@:4}"
+}
+
+# debian_tree DIR SUITE PACKAGE...: the same, with all that the packages depend on.
+debian_tree() {
+	local packages
+	say "fetching ${*:3} and their dependencies from Debian $2"
+	debian_apt "$2" main
+	packages=$(apt-get "${apt_options[@]}" --simulate --no-install-recommends install "${@:3}" | sed -n 's/^Inst \(\S*\).*/\1/p')
+	fetch_debs "$1" "${apt_options[@]}" -- $packages
+}
+
+# debian_apt SUITE COMPONENT: sets apt_options, with which apt sees that release alone, and nothing installed.
+debian_apt() {
+	local state=$scratch/apt-$1-$2
+	apt_options=(-o Dir::Etc::SourceList="$state/sources.list" -o Dir::Etc::SourceParts="$state/none"
 		-o Dir::State::Lists="$state/lists" -o Dir::State::Status="$state/status" -o Dir::Cache="$state/cache")
 	find_debian
-	say "fetching ${*:4} from Debian $2"
 	mkdir -p "$state"/{lists/partial,cache,none}
 	touch "$state/status"
-	echo "deb [target=Packages signed-by=$debian_keyring] $DEBIAN_MIRROR $2 $3" >"$state/sources.list"
-	apt-get -qq -o APT::Sandbox::User="$(id -un)" "${options[@]}" update --error-on=any
-	fetch_debs "$1" "${options[@]}" -- "${@:4}"
+	echo "deb [target=Packages signed-by=$debian_keyring] $DEBIAN_MIRROR $1 $2" >"$state/sources.list"
+	apt-get -qq -o APT::Sandbox::User="$(id -un)" "${apt_options[@]}" update --error-on=any
 }
 
 # find_debian sets DEBIAN_MIRROR and debian_keyring. Ubuntu's apt knows neither, but

@@ -1,4 +1,5 @@
-package main
+// Package images builds the container images that tests run.
+package images
 
 import (
 	"archive/tar"
@@ -7,14 +8,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strings"
 )
 
+// The images' programs, in a checkout.
 const (
-	gpuClient = "bin/simulator/gpu-client"
-	// imageArchive is in "docker save" format, which containerd, podman and Docker all load.
-	imageArchive = workDir + "/images.tar"
+	GPUClient = "bin/simulator/gpu-client"
+	busybox   = ".tools/bin/busybox"
 )
 
 // images share one layer, of busybox and gpu-client.
@@ -62,8 +65,17 @@ func regular(name string, data []byte) tarEntry {
 	return tarEntry{tar.Header{Name: name, Mode: 0o755, Size: int64(len(data))}, data}
 }
 
-func (o *options) writeImages() error {
-	layer, err := o.imageLayer()
+// Names lists the images.
+func Names() (names []string) {
+	for _, image := range images {
+		names = append(names, image.name)
+	}
+	return names
+}
+
+// Write saves the images in "docker save" format, which containerd, podman and Docker all load.
+func Write(path, checkout string) error {
+	layer, err := imageLayer(checkout)
 	if err != nil {
 		return err
 	}
@@ -91,23 +103,23 @@ func (o *options) writeImages() error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(imageArchive, archive, 0o644)
+	return os.WriteFile(path, archive, 0o644)
 }
 
-func (o *options) imageLayer() ([]byte, error) {
+func imageLayer(checkout string) ([]byte, error) {
 	entries := []tarEntry{
 		{header: tar.Header{Name: "bin/", Mode: 0o755}},
 		{header: tar.Header{Name: "etc/", Mode: 0o755}},
 		{header: tar.Header{Name: "tmp/", Mode: 0o1777}},
 	}
-	for _, program := range [][2]string{{"busybox", ".tools/bin/busybox"}, {"gpu-client", gpuClient}} {
-		data, err := os.ReadFile(o.path(program[1]))
+	for _, program := range []string{busybox, GPUClient} {
+		data, err := os.ReadFile(filepath.Join(checkout, program))
 		if err != nil {
 			return nil, err
 		}
-		entries = append(entries, regular("bin/"+program[0], data))
+		entries = append(entries, regular("bin/"+filepath.Base(program), data))
 	}
-	applets, err := output("busybox", "--list")
+	applets, err := exec.Command(filepath.Join(checkout, busybox), "--list").Output()
 	if err != nil {
 		return nil, err
 	}
