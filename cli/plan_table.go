@@ -46,11 +46,14 @@ func planGrants(entries []plan.Entry, gpus []booking.GPU) string {
 		}
 		rows = append(rows, []string{
 			entry.Object.Namespace + "/" + entry.Pod, entry.Container, whose,
-			strings.Join(where, ","), strings.Join(memory, ","), strconv.Itoa(entry.Share.Ceiling) + "%",
+			strings.Join(where, ","), strings.Join(memory, ","), ceilingCell(entry.Share.Ceiling, entry.Share.CeilingLoweredFrom),
 		})
 	}
 	if len(rows) == 1 {
 		return ""
+	}
+	if slices.ContainsFunc(entries, func(e plan.Entry) bool { return e.Share != nil && e.Share.CeilingLoweredFrom > 0 }) {
+		return formatRows(rows) + loweredCeilingNote
 	}
 	return formatRows(rows)
 }

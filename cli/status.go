@@ -105,11 +105,23 @@ func shareTable(status api.Status) string {
 		for _, slice := range share.Slices {
 			rows = append(rows, []string{
 				holderName(share), cmp.Or(share.Container, string(share.Kind)), gpuIndex(status, slice.UUID),
-				slice.BookedMiB.String(), measured(slice.UsedMiB), strconv.Itoa(share.Ceiling) + "%", running,
+				slice.BookedMiB.String(), measured(slice.UsedMiB), ceilingCell(share.Ceiling, share.CeilingLoweredFrom), running,
 			})
 		}
 	}
+	if slices.ContainsFunc(status.Shares, func(share api.ShareStatus) bool { return share.CeilingLoweredFrom > 0 }) {
+		return formatRows(rows) + loweredCeilingNote
+	}
 	return formatRows(rows)
+}
+
+const loweredCeilingNote = "A ceiling is lowered when the share's memory can't hold a CUDA context with more SMs. Ask for more memory to keep it.\n"
+
+func ceilingCell(ceiling, loweredFrom int) string {
+	if loweredFrom > 0 {
+		return fmt.Sprintf("%d%% (lowered from %d%%)", ceiling, loweredFrom)
+	}
+	return fmt.Sprintf("%d%%", ceiling)
 }
 
 // endings shows the last few; JSON has more.

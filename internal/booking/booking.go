@@ -1,8 +1,11 @@
 // Package booking has the plain records that every program shares: a GPU with what is booked on it, and a
-// share. It has no logic of its own. Their JSON form is that of mpsd's API; the ledger has types of its own.
+// share. It makes no decisions. Their JSON form is that of mpsd's API; the ledger has types of its own.
 package booking
 
 import (
+	"cmp"
+	"slices"
+
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/size"
@@ -86,6 +89,20 @@ func (s Share) Memory() size.MiB {
 		sum += slice.Memory
 	}
 	return sum
+}
+
+// LeastMemory is the smallest of the share's slices.
+func (s Share) LeastMemory() size.MiB {
+	return slices.MinFunc(s.Slices, func(a, b Slice) int { return cmp.Compare(a.Memory, b.Memory) }).Memory
+}
+
+// ProcessLimit is the most that MPS lets one process use of a slice, which is on gpu. A process sees
+// one MIG device, whichever it picks, so MIG devices have one limit in common.
+func (s Share) ProcessLimit(slice int, gpu node.GPU) size.MiB {
+	if gpu.IsMIG() {
+		return s.LeastMemory()
+	}
+	return s.Slices[slice].Memory
 }
 
 // Plus returns the sum of two loads.

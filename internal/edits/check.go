@@ -46,6 +46,10 @@ func (c Container) rivalClaim() string {
 func (c Container) Carries(edits cdi.ContainerEdits, minors []int) error {
 	for _, variable := range edits.Env {
 		name, want, _ := strings.Cut(variable, "=")
+		// These limit nothing, and another release, which may have made the container, works them out differently.
+		if strings.HasPrefix(name, envGrantedPrefix) {
+			continue
+		}
 		values := c.values(name)
 		if len(values) == 0 {
 			return fmt.Errorf("%s is missing", name)

@@ -1,6 +1,7 @@
 package edits
 
 import (
+	"slices"
 	"testing"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
@@ -14,7 +15,7 @@ import (
 
 var (
 	gpus = []booking.GPU{
-		{GPU: node.GPU{UUID: "GPU-a", Memory: 23034}}, {GPU: node.GPU{UUID: "GPU-b", Memory: 15360}},
+		{GPU: node.GPU{UUID: "GPU-a", Memory: 23034, SMs: 58}}, {GPU: node.GPU{UUID: "GPU-b", Memory: 15360}},
 		{GPU: node.GPU{UUID: "MIG-c", Memory: 47488}}, {GPU: node.GPU{UUID: "MIG-d", Memory: 9984}},
 	}
 	halfAnL4 = booking.Share{Slices: []booking.Slice{{UUID: "GPU-a", Memory: 11453}}, Ceiling: 50}
@@ -35,7 +36,8 @@ func TestVariablesOfUnlikeGPUs(t *testing.T) {
 		"CUDA_MPS_CLIENT_PRIORITY=1", "CUDA_VISIBLE_DEVICES=GPU-a,GPU-b",
 	})
 	devices := booking.Share{Slices: []booking.Slice{{UUID: "MIG-c", Memory: 23680}, {UUID: "MIG-d", Memory: 4928}}}
-	assert.Contains(t, Env(devices, gpus, false), "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4928M", "the limit must hold on whichever a process picks")
+	assert.Subset(t, Env(devices, gpus, false), []string{"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4928M", "MPSHARE_GRANTED_FRACTION=0.092"},
+		"both must hold on whichever a process picks")
 }
 
 func TestAFinalSpecMustCarryItsGrant(t *testing.T) {
@@ -51,6 +53,11 @@ func TestAFinalSpecMustCarryItsGrant(t *testing.T) {
 		{"whole", func(*oci.Spec) {}, ""},
 		{"an earlier value loses", func(s *oci.Spec) { s.Process.Env = append([]string{envCeiling + "=99"}, s.Process.Env...) }, ""},
 		{"a later value wins", func(s *oci.Spec) { s.Process.Env = append(s.Process.Env, envCeiling+"=99") }, `is "99", not "50"`},
+		{"another release's fraction", func(s *oci.Spec) { s.Process.Env = append(s.Process.Env, envGrantedFraction+"=0.123") }, ""},
+		{"no advice", func(s *oci.Spec) {
+			s.Process.Env = UnsetEnv(slices.Clone(s.Process.Env), envGrantedGPUs, envGrantedMemory, envGrantedFraction)
+		}, ""},
+		{"another limit", func(s *oci.Spec) { s.Process.Env = append(s.Process.Env, envMemoryLimit+"=0=99999M") }, `not "0=11453M"`},
 		{"no variables", func(s *oci.Spec) { s.Process = nil }, "CUDA_MPS_PIPE_DIRECTORY is missing"},
 		{"a writable pipe directory", func(s *oci.Spec) { s.Mounts[0].Options = nil }, "/run/nvidia-mps/0"},
 		{"a volume over it", cover("/var/run/"), "/run/nvidia-mps/0"},
@@ -61,8 +68,11 @@ func TestAFinalSpecMustCarryItsGrant(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			spec := &oci.Spec{
 				Process: &oci.Process{Env: grant.Env},
-				Mounts:  []oci.Mount{{Source: "/pipe", Destination: "/run/nvidia-mps/0", Options: []string{"ro"}}, {Source: "/shm", Destination: "/dev/shm"}},
-				Linux:   &oci.Linux{Devices: []oci.LinuxDevice{{Path: "/dev/nvidia1"}, {Path: "/dev/nvidiactl"}}},
+				Mounts: []oci.Mount{
+					{Source: "/pipe", Destination: "/run/nvidia-mps/0", Options: []string{"ro"}},
+					{Source: "/shm", Destination: "/dev/shm"},
+				},
+				Linux: &oci.Linux{Devices: []oci.LinuxDevice{{Path: "/dev/nvidia1"}, {Path: "/dev/nvidiactl"}}},
 			}
 			tc.change(spec)
 			if err := Describe(spec).Carries(grant, []int{1}); tc.want == "" {

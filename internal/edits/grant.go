@@ -12,21 +12,27 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/size"
 )
 
 // The variables that a grant sets.
 const (
-	EnvPipeDirectory   = "CUDA_MPS_PIPE_DIRECTORY"
-	envMemoryLimit     = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
-	envCeiling         = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
-	envPriority        = "CUDA_MPS_CLIENT_PRIORITY"
-	envNvidiaDevices   = "NVIDIA_VISIBLE_DEVICES"
-	envDeviceOrder     = "CUDA_DEVICE_ORDER"
-	envCUDADevices     = "CUDA_VISIBLE_DEVICES"
-	envGrantedGPUs     = "MPSHARE_GRANTED_GPUS"
-	envGrantedMemory   = "MPSHARE_GRANTED_MEMORY"
-	envGrantedFraction = "MPSHARE_GRANTED_FRACTION"
+	EnvPipeDirectory = "CUDA_MPS_PIPE_DIRECTORY"
+	envMemoryLimit   = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+	envCeiling       = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+	envPriority      = "CUDA_MPS_CLIENT_PRIORITY"
+	envNvidiaDevices = "NVIDIA_VISIBLE_DEVICES"
+	envDeviceOrder   = "CUDA_DEVICE_ORDER"
+	envCUDADevices   = "CUDA_VISIBLE_DEVICES"
+)
+
+// These variables only tell a program about its share. They limit nothing.
+const (
+	envGrantedPrefix   = "MPSHARE_GRANTED_"
+	envGrantedGPUs     = envGrantedPrefix + "GPUS"
+	envGrantedMemory   = envGrantedPrefix + "MEMORY"
+	envGrantedFraction = envGrantedPrefix + "FRACTION"
 )
 
 // Where a container finds MPS.
@@ -34,9 +40,6 @@ const (
 	PipeRoot = "/run/nvidia-mps"
 	ShmPath  = "/dev/shm"
 )
-
-// contextMemory is what MPSHARE_GRANTED_FRACTION leaves for the CUDA context.
-const contextMemory size.MiB = 512
 
 // Grant is all that a container gets for its share.
 type Grant struct {
@@ -57,16 +60,15 @@ type Pool struct {
 // Env returns a share's variables as NAME=VALUE. The share's GPUs must be among gpus.
 func Env(share booking.Share, gpus []booking.GPU, privileged bool) []string {
 	var limits []string
-	least, thousandths, mig := share.Slices[0].Memory, size.MiB(1000), false
+	thousandths := 1000
 	for i, slice := range share.Slices {
-		gpu := gpus[slices.IndexFunc(gpus, func(gpu booking.GPU) bool { return gpu.UUID == slice.UUID })]
-		limits = append(limits, fmt.Sprintf("%d=%dM", i, int64(slice.Memory)))
-		least = min(least, slice.Memory)
-		thousandths = min(thousandths, max(slice.Memory-contextMemory, 0)*1000/max(gpu.Memory, 1))
-		mig = gpu.IsMIG()
-	}
-	if mig { // A process sees one MIG device, whichever it picks.
-		limits = []string{fmt.Sprintf("0=%dM", int64(least))}
+		gpu := gpus[slices.IndexFunc(gpus, func(gpu booking.GPU) bool { return gpu.UUID == slice.UUID })].GPU
+		limit := share.ProcessLimit(i, gpu)
+		// A process sees one MIG device, and an entry for a device that it can't see would lift every limit.
+		if i == 0 || !gpu.IsMIG() {
+			limits = append(limits, fmt.Sprintf("%d=%dM", i, int64(limit)))
+		}
+		thousandths = min(thousandths, allocatableThousandths(gpu, share.Ceiling, limit))
 	}
 	priority := "0"
 	if share.LowPriority {
@@ -81,13 +83,20 @@ func Env(share booking.Share, gpus []booking.GPU, privileged bool) []string {
 		envNvidiaDevices + "=void",
 		envDeviceOrder + "=PCI_BUS_ID",
 		envGrantedGPUs + "=" + uuids,
-		envGrantedMemory + "=" + strconv.FormatInt(int64(least), 10),
-		fmt.Sprintf("%s=%d.%03d", envGrantedFraction, int64(thousandths/1000), int64(thousandths%1000)),
+		envGrantedMemory + "=" + strconv.FormatInt(int64(share.LeastMemory()), 10),
+		fmt.Sprintf("%s=%d.%03d", envGrantedFraction, thousandths/1000, thousandths%1000),
 	}
 	if privileged { // It has every GPU's device node.
 		env = append(env, envCUDADevices+"="+uuids)
 	}
 	return env
+}
+
+// allocatableThousandths is the part of a GPU's memory that a process can allocate beside its CUDA context
+// and its libraries' workspaces, rounded down. The context grows with the process's SMs.
+func allocatableThousandths(gpu node.GPU, ceiling int, limit size.MiB) int {
+	contextMiB := max(512, 240+4.5*float64(gpu.SMsUnder(ceiling)))
+	return int(max(float64(limit)-contextMiB, 0) * 1000 / float64(max(gpu.Memory, 1)))
 }
 
 // Mounts returns the mounts that connect a container to its pools, given in the share's order.

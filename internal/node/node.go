@@ -53,6 +53,9 @@ func (g GPU) IsMIG() bool { return g.Parent != "" || strings.HasPrefix(g.UUID, "
 // Card is the UUID of the card that a MIG device is part of, or else its own.
 func (g GPU) Card() string { return cmp.Or(g.Parent, g.UUID) }
 
+// SMsUnder is how many SMs a client gets under a ceiling, which is a percentage. It is 0 where the count is unknown.
+func (g GPU) SMsUnder(ceiling int) int { return g.SMs * ceiling / 100 }
+
 // Name is what messages call the GPU at this place in the node's order: GPU 0 (Tesla T4).
 func (g GPU) Name(index int) string { return "GPU " + strconv.Itoa(index) + " (" + g.Model + ")" }
 

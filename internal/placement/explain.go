@@ -204,7 +204,7 @@ func (p *placer) noCapacity(now scenario) *refusal.Error {
 
 func (p *placer) notAllowed(now scenario) *refusal.Error {
 	namespace := spelling.Quote(p.ask.Namespace)
-	rules, listed := p.namespace()
+	rules, listed := p.ask.namespaceRules(p.cfg)
 	if !listed {
 		return refusal.New(refusal.NotAllowed, "%s; namespace %s may not ask on this node; add it to namespaces in mpshare's config", p.podAsks(), namespace)
 	}

@@ -6,6 +6,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
@@ -68,7 +69,7 @@ type scenario struct {
 
 func (p *placer) now() scenario {
 	now := scenario{allowance: noCap}
-	if rules, listed := p.namespace(); !listed {
+	if rules, listed := p.ask.namespaceRules(p.cfg); !listed {
 		now.allowance = 0
 	} else if rules.Memory != nil {
 		now.allowance = max(*rules.Memory-p.ask.NamespaceUsed, 0)
@@ -76,12 +77,21 @@ func (p *placer) now() scenario {
 	return now
 }
 
-func (p *placer) namespace() (rules config.Namespace, listed bool) {
-	if !p.ask.Capped || p.cfg.Namespaces == nil {
+// namespaceRules returns what the config says of the pod's namespace, and whether the namespace may ask at all.
+func (a Ask) namespaceRules(cfg config.Config) (rules config.Namespace, listed bool) {
+	if !a.Capped || cfg.Namespaces == nil {
 		return config.Namespace{}, true
 	}
-	rules, listed = p.cfg.Namespaces[p.ask.Namespace]
+	rules, listed = cfg.Namespaces[a.Namespace]
 	return rules, listed
+}
+
+// CheckNamespace refuses a pod whose namespace may ask on no node with this config, whatever its GPUs.
+func CheckNamespace(ask Ask, cfg config.Config) *refusal.Error {
+	if _, listed := ask.namespaceRules(cfg); listed {
+		return nil
+	}
+	return refusal.New(refusal.NotAllowed, "namespace %q may not ask for a share; add it to namespaces in mpshare's config", ask.Namespace)
 }
 
 // room returns what each GPU has free in a scenario.
@@ -102,23 +112,17 @@ func (p *placer) room(in scenario) []booking.Load {
 }
 
 func (p *placer) grant(w *want, picks []int) booking.Share {
-	share := booking.Share{Name: w.Name, Compute: w.Compute, Ceiling: 100, LowPriority: w.LowPriority}
-	if w.HasCeiling {
-		share.Ceiling = w.Compute
-	}
-	slices.Sort(picks)
-	for _, i := range picks {
-		g := &p.gpus[i]
+	share := booking.Share{Name: w.Name, Compute: w.Compute, LowPriority: w.LowPriority}
+	var gpus []node.GPU
+	for _, i := range slices.Sorted(slices.Values(picks)) {
+		g := p.gpus[i]
 		share.Slices = append(share.Slices, booking.Slice{UUID: g.UUID, Pool: g.Pool, Memory: w.need[i]})
-		share.Ceiling = max(share.Ceiling, lowestCeiling(g.SMs))
+		gpus = append(gpus, g.GPU)
 	}
+	ceiling := 100
+	if w.HasCeiling {
+		ceiling = w.Compute
+	}
+	fitCeiling(&share, gpus, ceiling)
 	return share
-}
-
-// lowestCeiling is the percentage that comes to two SMs. A client with fewer crashes.
-func lowestCeiling(sms int) int {
-	if sms <= 0 {
-		return 20
-	}
-	return min((200+sms-1)/sms, 100)
 }

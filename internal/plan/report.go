@@ -19,7 +19,9 @@ type ContainerReport struct {
 	Granted   bool              `json:"granted"`
 	GPUs      []string          `json:"gpus,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
-	Reason    refusal.Reason    `json:"reason,omitempty"`
+	// CeilingLoweredFrom is set if the share's memory is too small for a CUDA context at that ceiling.
+	CeilingLoweredFrom int            `json:"ceilingLoweredFrom,omitempty"`
+	Reason             refusal.Reason `json:"reason,omitempty"`
 	// Message is the refusal's whole line.
 	Message string `json:"message,omitempty"`
 }
@@ -34,6 +36,7 @@ func (r Result) Report() Report {
 		}
 		if entry.Share != nil {
 			c.GPUs, c.Env = entry.Share.UUIDs(), map[string]string{}
+			c.CeilingLoweredFrom = entry.Share.CeilingLoweredFrom
 			for _, variable := range entry.Env {
 				name, value, _ := strings.Cut(variable, "=")
 				c.Env[name] = value
