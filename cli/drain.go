@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	drainPoll = 200 * time.Millisecond
+	deadlinePoll = 200 * time.Millisecond
 	// freeTimeout is how long the shares of containers that have been ended may take to be freed.
 	freeTimeout = 5 * time.Second
 	// forceTimeout covers the containers' grace period and MPS's own stop.
@@ -117,15 +117,16 @@ func (d *drain) finish(timeout time.Duration, force bool) error {
 
 // wait reports whether mpsd let go. The timeout is for shares to end; once they have, mpsd gets the time that it needs.
 func (d *drain) wait(timeout time.Duration) (bool, error) {
-	deadline := time.Now().Add(timeout)
-	for ; ; time.Sleep(drainPoll) {
-		status, err := d.status(d.cmd.Context())
-		if api.IsUnreachable(err) && time.Now().Before(deadline.Add(callTimeout)) {
+	ctx, cancel := context.WithCancel(d.cmd.Context())
+	defer cancel()
+	deadline, readings := time.Now().Add(timeout), watchStatus(ctx, d.socket)
+	for latest := <-readings; ; latest = nextOrSame(readings, latest) {
+		if api.IsUnreachable(latest.err) && time.Now().Before(deadline.Add(callTimeout)) {
 			continue // A drain outlasts a restart of mpsd.
-		} else if err != nil {
-			return false, err
+		} else if latest.err != nil {
+			return false, latest.err
 		}
-		holders, held, err := d.remaining(status)
+		holders, held, err := d.remaining(latest.status)
 		if err != nil || (!held && holders == "") {
 			return err == nil, err
 		}
@@ -139,6 +140,16 @@ func (d *drain) wait(timeout time.Duration) (bool, error) {
 		if time.Now().After(deadline.Add(forceTimeout)) {
 			return false, errors.New("no share is left, but mpsd has not let go; see its log")
 		}
+	}
+}
+
+// nextOrSame doesn't wait long for a change, so that a deadline is noticed.
+func nextOrSame(readings <-chan reading, same reading) reading {
+	select {
+	case next := <-readings:
+		return next
+	case <-time.After(deadlinePoll):
+		return same
 	}
 }
 

@@ -16,7 +16,6 @@ import (
 	"golang.org/x/term"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/wait"
 )
 
 // minInterval is well under the second at which mpsd measures.
@@ -51,7 +50,8 @@ func newTopCommand(g *globals) *cobra.Command {
 		defer screen.Fini()
 		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 		defer stop()
-		(&topView{screen: screen, reading: reading{status: status}}).watch(ctx, poll(ctx, g, interval))
+		view := topView{screen: screen, reading: reading{status: status}}
+		view.run(ctx, watchStatus(ctx, g.socket), interval)
 		return nil
 	}
 	return cmd
@@ -72,21 +72,19 @@ type reading struct {
 	err    error
 }
 
-// poll reads apart from the drawing, so that keys work while mpsd hangs.
-func poll(ctx context.Context, g *globals, interval time.Duration) <-chan reading {
-	readings, client := make(chan reading), api.NewClient(g.socket)
+// watchStatus returns a channel that has mpsd's latest reading, so that the caller can wait for keys or a deadline too.
+func watchStatus(ctx context.Context, socket string) <-chan reading {
+	latest := make(chan reading, 1)
 	go func() {
-		for wait.Sleep(ctx, interval) {
-			call, cancel := context.WithTimeout(ctx, callTimeout)
-			status, err := client.Status(call)
-			cancel()
+		for status, err := range api.NewClient(socket).Watch(ctx) {
 			select {
-			case readings <- reading{status, err}:
-			case <-ctx.Done():
+			case <-latest: // It was never taken.
+			default:
 			}
+			latest <- reading{status, err}
 		}
 	}()
-	return readings
+	return latest
 }
 
 // topView is the live view.
@@ -97,13 +95,18 @@ type topView struct {
 	scrolled int
 }
 
-func (v *topView) watch(ctx context.Context, readings <-chan reading) {
+func (v *topView) run(ctx context.Context, readings <-chan reading, interval time.Duration) {
 	events := make(chan tcell.Event)
 	go v.screen.ChannelEvents(events, ctx.Done())
+	next := readings // It is nil for an interval after each update.
+	var due <-chan time.Time
 	for {
 		v.draw()
 		select {
-		case v.reading = <-readings:
+		case v.reading = <-next:
+			next, due = nil, time.After(interval)
+		case <-due:
+			next = readings
 		case event := <-events:
 			switch event := event.(type) {
 			case nil, *tcell.EventError: // A signal came, or the terminal has gone.

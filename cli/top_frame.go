@@ -23,7 +23,7 @@ const (
 	pipedBar        = 20
 	minName         = 8
 	barLegend       = "█ used  ▒ booked  ░ free"
-	shownEndings    = 3
+	shownKills      = 3
 	topHeadingLines = 3
 )
 
@@ -70,16 +70,16 @@ func topFrame(status api.Status, width int) []frameLine {
 		rows = append(rows, gpuRows(status, gpu)...)
 	}
 	lines = append(lines, layOut(rows, width)...)
-	for i, ended := range status.Ended[max(len(status.Ended)-shownEndings, 0):] {
+	for i, ended := range status.Ended[max(len(status.Ended)-shownKills, 0):] {
 		if i == 0 {
 			lines = append(lines, frameLine{})
 		}
-		lines = append(lines, wrapped(endingLine(ended), width, toneWarning)...)
+		lines = append(lines, wrapped(killLine(ended), width, toneWarning)...)
 	}
 	return lines
 }
 
-func endingLine(ended api.KillEvent) string {
+func killLine(ended api.KillEvent) string {
 	return strings.TrimSpace(endings(api.Status{Ended: []api.KillEvent{ended}}))
 }
 
@@ -122,7 +122,7 @@ func shareRow(share api.ShareStatus, slice api.SliceStatus) topRow {
 		row.name += ":" + share.Container
 	}
 	switch {
-	case slice.UsedMiB != nil && *slice.UsedMiB > slice.BookedMiB:
+	case slice.Over():
 		row.state, row.tone = "OVER", toneAlarm
 	case !share.Taken:
 		row.state = "not taken"

@@ -33,7 +33,8 @@ func TestTopShowsUseAgainstTheBooking(t *testing.T) {
 	for want, used := range map[string]*size.MiB{
 		`^  web +█{5}▒{15} 1024 +4096 +25% +running$`: new(size.MiB(1024)),
 		`^  web +█{20} 4096 +4096 +25% +running$`:     new(size.MiB(4096)),
-		`^  web +█{20} 4097 +4096 +25% +OVER$`:        new(size.MiB(4097)),
+		`^  web +█{20} 4104 +4096 +25% +running$`:     new(size.MiB(4104)),
+		`^  web +█{20} 4105 +4096 +25% +OVER$`:        new(size.MiB(4105)),
 		`^  web +▒{20} +\? +4096 +25% +running$`:      nil,
 	} {
 		assert.Regexp(t, want, topFrame(oneGPUWith(used, "web"), unbounded)[topHeadingLines+1].text)

@@ -33,8 +33,21 @@ func (d *daemon) routes(running context.Context) http.Handler {
 	mux.Handle("POST "+api.RoutePrepare, handle(running, d.prepare))
 	mux.Handle("POST "+api.RouteUnprepare, handle(running, d.unprepare))
 	mux.Handle("POST "+api.RouteDrain, handle(running, d.drain))
-	mux.HandleFunc("GET "+api.RouteStatus, func(w http.ResponseWriter, _ *http.Request) { reply(w, http.StatusOK, d.status()) })
-	return mux
+	feed := newStatusFeed(d.status)
+	go feed.run(running)
+	mux.HandleFunc("GET "+api.RouteStatus, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Query().Get("watch") == "true" {
+			feed.stream(running, w, r)
+			return
+		}
+		reply(w, http.StatusOK, d.status())
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		mux.ServeHTTP(w, r)
+		if r.Method == http.MethodPost {
+			feed.changed.Fire()
+		}
+	})
 }
 
 func (d *daemon) serve(ctx context.Context, listener net.Listener, handler http.Handler) {

@@ -1,14 +1,15 @@
 package api
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"net/http"
-	"sync/atomic"
 
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -16,13 +17,16 @@ import (
 
 // Client calls mpsd. Its deadlines are those of the contexts that it is given.
 type Client struct {
-	socket string
-	idle   atomic.Pointer[conn]
+	socket    string
+	transport *http.Transport
 }
 
-// NewClient returns a client for the mpsd on this socket. It connects on first use.
+// NewClient returns a client for the mpsd on this socket. Each call has a connection of its own, so there is nothing to close.
 func NewClient(socket string) *Client {
-	return &Client{socket: socket}
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	return &Client{socket, &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 }
 
 // unreachableError is a not-ready refusal that came from no answer, not from mpsd.
@@ -100,21 +104,56 @@ func call[Reply, Request any](ctx context.Context, c *Client, method, route stri
 	if len(body) > MaxRequest {
 		return reply, TooLarge()
 	}
-	answer, err := c.send(ctx, method, route, body)
+	response, err := c.send(ctx, method, route, body)
+	if err != nil {
+		return reply, err
+	}
+	defer func() { _ = response.Body.Close() }()
+	answer, err := io.ReadAll(response.Body)
 	if err != nil {
 		return reply, c.unreachable(err)
 	}
-	if answer.status != http.StatusOK {
-		refused := new(refusal.Error)
-		if json.Unmarshal(answer.body, refused) != nil || refused.Reason == "" {
-			refused = refusal.New(refusal.NotReady, "mpsd answered %d to %s; run the same version of every part", answer.status, route)
+	err = decode(route, answer, &reply)
+	return reply, err
+}
+
+// send returns mpsd's response if that is a success, or else a refusal.
+func (c *Client) send(ctx context.Context, method, route string, body []byte) (*http.Response, error) {
+	// An mpsd that starts itself again drops the calls that it has just accepted.
+	// Every call is safe to repeat, but a session's end must mean that mpsd has gone.
+	const tries = 3
+	for try := 1; ; try++ {
+		request, err := http.NewRequestWithContext(ctx, method, "http://mpsd"+route, bytes.NewReader(body))
+		if err != nil {
+			return nil, err
 		}
-		return reply, refused
+		request.Header.Set("Content-Type", "application/json")
+		response, err := c.transport.RoundTrip(request)
+		switch {
+		case err == nil && response.StatusCode == http.StatusOK:
+			return response, nil
+		case err == nil:
+			return nil, readRefusal(response, route)
+		case try == tries || route == RouteSession || ctx.Err() != nil:
+			return nil, c.unreachable(err)
+		}
 	}
-	if err := json.Unmarshal(answer.body, &reply); err != nil {
-		return reply, fmt.Errorf("read mpsd's answer to %s: %w", route, err)
+}
+
+func readRefusal(response *http.Response, route string) error {
+	defer func() { _ = response.Body.Close() }()
+	refused := new(refusal.Error)
+	if err := json.NewDecoder(response.Body).Decode(refused); err != nil || refused.Reason == "" {
+		return refusal.New(refusal.NotReady, "mpsd answered %d to %s; run the same version of every part", response.StatusCode, route)
 	}
-	return reply, nil
+	return refused
+}
+
+func decode[Reply any](route string, body []byte, reply *Reply) error {
+	if err := json.Unmarshal(body, reply); err != nil {
+		return fmt.Errorf("read mpsd's answer to %s: %w", route, err)
+	}
+	return nil
 }
 
 // TooLarge is the refusal of a request past MaxRequest.

@@ -22,7 +22,7 @@ const (
 // MaxRequest is the limit on a request's body, in bytes.
 const MaxRequest = 1 << 20
 
-// The routes. Status is a GET, and the rest are POSTs.
+// The routes. Status is a GET, and the rest are POSTs. With ?watch=true, status streams a line of JSON for each change.
 const (
 	RouteBook      = "/v1/book"
 	RouteAdmit     = "/v1/admit"

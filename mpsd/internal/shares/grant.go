@@ -86,7 +86,7 @@ func (r *Registry) grantLocked(view *fleet.View, h ledger.Holder, share booking.
 	if err != nil {
 		return nil, err
 	}
-	grant := &edits.Grant{Edits: s.edits(req.Spec.Privileged)}
+	grant := &edits.Grant{GPUs: share.UUIDs(), Edits: s.edits(req.Spec.Privileged)}
 	for _, g := range s.gpus {
 		if problem := obstacle(g, h.Kind); problem != nil {
 			return nil, down(g, problem)

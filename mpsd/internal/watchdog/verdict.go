@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
-// overrun is a share that uses more of a GPU than it booked.
+// overrun is a share that uses more of a GPU than its booking and the slack.
 type overrun struct {
 	booked, used size.MiB
 	// newest is its youngest process that holds memory there.
@@ -31,8 +32,8 @@ func bookingsOn(uuid string, holders []ledger.Holder) map[ShareID]size.MiB {
 	return booked
 }
 
-// overruns returns a GPU's overruns, furthest over first, and the sum of its shares,
-// each counted as the greater of booked and used. A share whose use is not wholly known is never over.
+// overruns returns a GPU's overruns, furthest over first, and the sum of its shares: what an overrun uses, and what
+// every other share booked, as their slack comes out of reserveMemory. A share whose use is not wholly known is never over.
 func overruns(booked map[ShareID]size.MiB, processes []Process) (over []overrun, claimed size.MiB) {
 	byShare := map[ShareID][]Process{}
 	for _, p := range processes {
@@ -48,7 +49,7 @@ func overruns(booked map[ShareID]size.MiB, processes []Process) (over []overrun,
 	// A privileged container can reach a GPU on which it has booked nothing.
 	for share, own := range byShare {
 		used, known := Total(own, In(share))
-		if !known || used <= booked[share] {
+		if !known || used <= booked[share]+booking.Slack {
 			claimed += booked[share]
 			continue
 		}

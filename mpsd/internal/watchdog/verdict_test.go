@@ -1,12 +1,14 @@
 package watchdog
 
 import (
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/size"
@@ -37,6 +39,33 @@ func TestTheNewestProcessOfTheShareFurthestOverGoesFirst(t *testing.T) {
 	assert.True(t, mustAct(config.Protect, over, claimed, 10499))
 }
 
+func TestAShareIsOverOnlyPastTheSlack(t *testing.T) {
+	booked := map[ShareID]size.MiB{{Holder: "a"}: 4096}
+	for used, want := range map[size.MiB]int{4098: 0, 4104: 0, 4105: 1} {
+		over, _ := overruns(booked, []Process{process(1, "a", used)})
+		assert.Len(t, over, want, used)
+	}
+}
+
+func TestNeighboursSlackDoesNotCountAgainstAHarmlessOverrun(t *testing.T) {
+	const usable = 48*1000 + 500
+	booked := map[ShareID]size.MiB{}
+	var processes []Process
+	for i := range 48 {
+		name := strconv.Itoa(i)
+		booked[ShareID{Holder: name}] = 1000
+		processes = append(processes, process(i+1, name, 1002))
+	}
+	over, claimed := overruns(booked, processes)
+	assert.False(t, mustAct(config.Strict, over, claimed, 48*1000))
+
+	processes[0].Use.Memory = 1500
+	over, claimed = overruns(booked, processes)
+	require.Len(t, over, 1)
+	assert.False(t, mustAct(config.Protect, over, claimed, usable))
+	assert.True(t, mustAct(config.Protect, over, claimed, usable-1))
+}
+
 func TestEnforcementEndsOnlyWhatIsKnownToBeOver(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const usable = 12000
@@ -63,15 +92,15 @@ func TestEnforcementEndsOnlyWhatIsKnownToBeOver(t *testing.T) {
 			used, known := Total(processes, In(victim.Owner.Share))
 			require.NotEqual(t, config.Report, mode)
 			require.True(t, known)
-			require.Greater(t, used, booked[victim.Owner.Share])
+			require.Greater(t, used, booked[victim.Owner.Share]+booking.Slack)
 			processes[victim.PID-1].Use.Memory = 0
 		}
 
 		var needed size.MiB
 		for share, memory := range booked {
-			if used, known := Total(processes, In(share)); known {
-				require.True(t, mode != config.Strict || used <= memory)
-				memory = max(memory, used)
+			if used, known := Total(processes, In(share)); known && used > memory+booking.Slack {
+				require.NotEqual(t, config.Strict, mode)
+				memory = used
 			}
 			needed += memory
 		}
