@@ -4,13 +4,14 @@ import (
 	"encoding/json"
 	"errors"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/edits"
+	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 )
 
@@ -19,6 +20,8 @@ const (
 	// shortID is how much of an id podman and Docker show.
 	shortID     = 12
 	longestName = 128
+	// maxSpec is the limit on a spec that asks for a share, in bytes.
+	maxSpec = 16 << 20
 )
 
 // container is a lone container that asks for a share.
@@ -26,22 +29,26 @@ type container struct {
 	// text is its spec as it came.
 	text []byte
 	spec oci.Spec
-	// asks is its request, as annotations.
-	asks map[string]string
+	// request is what it asks for, as annotations.
+	request map[string]string
 }
 
-// readContainer returns nil for a spec that is none of our business.
+// mentionsRequest is all that can be told of a spec that is not JSON, which a more lenient runtime may still run.
+var mentionsRequest = regexp.MustCompile(`MPSHARE_|mpshare\.dev`)
+
+// readContainer returns nil, and no error, for a spec that asks for nothing, however odd or large it is.
 func readContainer(text []byte) (*container, error) {
-	if !early.MayAsk(text) {
-		return nil, nil //nolint:nilnil // That is an answer.
-	}
 	spec, err := decode[oci.Spec](text, theSpec)
-	if _, oneField := errors.AsType[*json.UnmarshalTypeError](err); err != nil && !oneField {
+	if _, notJSON := errors.AsType[*json.SyntaxError](err); notJSON && mentionsRequest.Match(text) {
 		return nil, err
 	}
 	c := &container{text: text, spec: spec}
-	if c.asks = request.Lone(spec.Annotations, c.env()); c.asks == nil || c.isInKubernetes() {
-		return nil, nil //nolint:nilnil // As above.
+	c.request = request.Lone(spec.Annotations, c.env())
+	switch {
+	case c.request == nil || c.isInKubernetes():
+		return nil, nil //nolint:nilnil // That is an answer.
+	case len(text) > maxSpec:
+		return nil, refusal.New(refusal.InvalidRequest, "%s is past the limit of 16 MiB", theSpec)
 	}
 	return c, err
 }
@@ -76,12 +83,12 @@ func (c *container) hooks() oci.Hooks {
 	return *c.spec.Hooks
 }
 
-func (c *container) isPodmans() bool { return c.spec.Annotations[managerKey] == "libpod" }
+func isPodman(spec *oci.Spec) bool { return spec.Annotations[managerKey] == "libpod" }
 
 // isInKubernetes knows containerd and CRI-O by their annotations, and cri-dockerd by kubelet's cgroup.
 func (c *container) isInKubernetes() bool {
 	return c.spec.Annotations["io.kubernetes.cri.container-type"] != "" || c.spec.Annotations[managerKey] == "cri-o" ||
-		!c.isPodmans() && strings.Contains(c.cgroup(), "kubepods")
+		!isPodman(&c.spec) && strings.Contains(c.cgroup(), "kubepods")
 }
 
 // decision returns what an earlier front end has put in the spec: a grant, a refusal or neither.
@@ -103,7 +110,7 @@ func (c *container) name(id string) string {
 	if job != "" && task != "" && len(job)+len(task) < longestName {
 		return job + "/" + task
 	}
-	if early.IsLongID(id) {
+	if longID.MatchString(id) {
 		return id[:shortID]
 	}
 	return path.Base(id)
@@ -113,10 +120,10 @@ func (c *container) name(id string) string {
 func (c *container) describe() edits.Container {
 	described := edits.Describe(&c.spec)
 	if described.UID != nil && c.spec.Linux != nil {
-		described.UID = hostUID(*described.UID, c.spec.Linux)
+		described.UID = hostUID(*described.UID, &c.spec)
 	}
 	// "docker run --gpus" leaves no device in the spec, only this hook. podman can have it in every spec.
-	if !c.isPodmans() && slices.ContainsFunc(c.hooks().Prestart, func(hook oci.Hook) bool { //nolint:staticcheck // Docker uses it.
+	if !isPodman(&c.spec) && slices.ContainsFunc(c.hooks().Prestart, func(hook oci.Hook) bool { //nolint:staticcheck // Docker uses it.
 		return path.Base(hook.Path) == "nvidia-container-runtime-hook"
 	}) {
 		described.Claims = append(described.Claims, "--gpus")
@@ -125,13 +132,13 @@ func (c *container) describe() edits.Container {
 }
 
 // hostUID returns nil where the spec doesn't say. The gate then checks it.
-func hostUID(uid uint32, linux *oci.Linux) *uint32 {
-	for _, ids := range linux.UIDMappings {
+func hostUID(uid uint32, spec *oci.Spec) *uint32 {
+	for _, ids := range spec.Linux.UIDMappings {
 		if uid >= ids.ContainerID && uid-ids.ContainerID < ids.Size {
 			return new(ids.HostID + uid - ids.ContainerID)
 		}
 	}
-	if slices.ContainsFunc(linux.Namespaces, func(n oci.LinuxNamespace) bool { return n.Type == oci.UserNamespace }) {
+	if hasUserNamespace(spec) {
 		return nil
 	}
 	return &uid

@@ -13,25 +13,15 @@ import (
 	"mpshare.dev/mpshare/internal/request"
 )
 
-// spaces never ends, and counts what was taken.
-type spaces struct{ taken int }
-
-func (s *spaces) Read(p []byte) (int, error) {
-	s.taken += len(p)
-	return copy(p, strings.Repeat(" ", len(p))), nil
-}
-
-func TestASpecPastTheLimitIsRefusedAtOnce(t *testing.T) {
+func TestASpecThatAsksIsRefusedPastTheLimit(t *testing.T) {
 	const want = "mpshare: invalid-request: the container's spec is past the limit of 16 MiB"
-	h, endless := newHost(t, nil), &spaces{}
-	require.EqualError(t, precreate(h, endless, io.Discard), want)
-	require.Equal(t, maxSpec+1, endless.taken)
-
-	largest := "{}" + strings.Repeat(" ", maxSpec-2)
+	h := newHost(t, &mpsd{})
+	largest := askingSpec + strings.Repeat(" ", maxSpec-len(askingSpec))
 	_, err := through(t, h, largest, "create")
 	require.NoError(t, err)
 	_, err = through(t, h, largest+" ", "create")
 	require.EqualError(t, err, want)
+	require.EqualError(t, precreate(h, strings.NewReader(largest+" "), io.Discard), want)
 }
 
 // FuzzSpec checks that no request is missed, and that whatever is read can be given its grant.
@@ -56,7 +46,7 @@ func FuzzSpec(f *testing.F) {
 		_, _ = c.podmanID()
 		_, _ = c.decision()
 		c.describe()
-		edited, err := rewrite(text, &c.spec, func() error { return h.apply(testGrant(), &c.spec, testID) })
+		edited, err := rewrite(text, func(spec *oci.Spec) error { return h.apply(testGrant(), spec, testID) })
 		require.NoError(t, err)
 		var spec oci.Spec
 		require.NoError(t, json.Unmarshal(edited, &spec))

@@ -2,31 +2,24 @@ package hook
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
 	"io"
 	"path/filepath"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/edits"
 )
 
 // gate returns nil once the container, whose OCI state is on stdin, may start.
 func gate(ctx context.Context, h host, target edits.Gate, stdin io.Reader) error {
-	const theState = "the container's state"
-	data, err := read(stdin, theState)
-	if err != nil {
-		return err
+	var state oci.State
+	if err := json.NewDecoder(stdin).Decode(&state); err != nil {
+		return fmt.Errorf("read the container's state: %w", err)
 	}
-	state, err := decode[oci.State](data, theState)
-	if err != nil {
-		return err
-	}
-	if data, err = readFile(filepath.Join(state.Bundle, early.SpecFile), theSpec); err != nil {
-		return err
-	}
-	spec, err := decode[oci.Spec](data, theSpec)
+	spec, err := decodeFile[oci.Spec](filepath.Join(state.Bundle, specFile), theSpec)
 	if err != nil {
 		return err
 	}

@@ -14,18 +14,22 @@ import (
 	"mpshare.dev/mpshare/internal/refusal"
 )
 
-// grant books the container's share, and returns its spec with the grant. If it fails, nothing stays booked.
+// grant books the container's share, puts the grant in c.spec, and returns that as text. If it fails, nothing stays booked.
 func (h host) grant(c *container, id string) ([]byte, error) {
 	holder := holderOf(id)
 	holder.Name = c.name(id)
-	grant, err := h.book(api.BookRequest{Holder: holder, Annotations: c.asks, Container: holder.Name, Spec: c.describe()})
+	grant, err := h.book(api.BookRequest{Holder: holder, Annotations: c.request, Container: holder.Name, Spec: c.describe()})
 	if err != nil {
 		return nil, err
 	}
 	if grant == nil {
 		return nil, refusal.New(refusal.NotReady, "mpsd neither granted nor refused the share; run the same version of every part")
 	}
-	text, err := rewrite(c.text, &c.spec, func() error { return h.apply(grant, &c.spec, id) })
+	text, err := rewrite(c.text, func(spec *oci.Spec) error {
+		err := h.apply(grant, spec, id)
+		c.spec = *spec
+		return err
+	})
 	if err != nil {
 		h.release(id)
 	}
@@ -53,7 +57,8 @@ func (h host) apply(grant *edits.Grant, spec *oci.Spec, id string) error {
 	all := grant.Edits
 	for _, gate := range grant.Edits.Hooks {
 		// mpsd sees a container's process end. This is for one that never got as far as the gate.
-		all.Hooks = append(all.Hooks, &specs.Hook{HookName: cdi.PoststopHook, Path: gate.Path, Args: []string{edits.GateProgram, stageRelease, id}})
+		args := []string{edits.GateProgram, stageRelease, id}
+		all.Hooks = append(all.Hooks, &specs.Hook{HookName: cdi.PoststopHook, Path: gate.Path, Args: args})
 	}
 	if err := (&cdi.ContainerEdits{ContainerEdits: &all}).Apply(spec); err != nil {
 		return fmt.Errorf("apply the grant: %w", err)
@@ -63,5 +68,5 @@ func (h host) apply(grant *edits.Grant, spec *oci.Spec, id string) error {
 			spec.Mounts[i].Options = slices.DeleteFunc(mount.Options, func(option string) bool { return option == "idmap" })
 		}
 	}
-	return nil
+	return wrapNVIDIAHooks(spec)
 }

@@ -15,13 +15,12 @@ import (
 	"github.com/stretchr/testify/require"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/refusal"
 )
 
-var testID = strings.Repeat("ab", early.LongID/2)
+var testID = strings.Repeat("ab", 32)
 
 func testGrant() *edits.Grant {
 	return &edits.Grant{Devices: []string{"nvidia.com/gpu=GPU-a"}, Edits: specs.ContainerEdits{
@@ -83,9 +82,9 @@ func newHost(t testing.TB, m *mpsd) host {
 // through passes a file through the wrapper's part of a call, and returns what the runtime would find there.
 func through(t *testing.T, h host, text string, verb string) (string, error) {
 	dir := t.TempDir()
-	path := filepath.Join(dir, early.SpecFile)
+	path := filepath.Join(dir, specFile)
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o644))
-	err := h.intercept(early.ParseCall([]string{verb, "--bundle", dir, "--process", path, testID}))
+	err := h.intercept(parseCall([]string{verb, "--bundle", dir, "--process", path, testID}))
 	after, readErr := os.ReadFile(path)
 	require.NoError(t, readErr)
 	return string(after), err

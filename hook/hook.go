@@ -11,24 +11,26 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"strings"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/version"
 )
 
 // The stages that are this package's own. The gate's arguments are in package edits.
 const (
-	stagePrecreate = "precreate"
-	stageRefuse    = "refuse"
-	stageRelease   = "release"
+	stagePrecreate  = "precreate"
+	stageRefuse     = "refuse"
+	stageRelease    = "release"
+	stageWithBundle = "with-bundle"
 )
 
 // Run runs a command line, program name included, and returns the exit status.
 // Under the wrapper's name it returns only if it fails.
 func Run(args []string) int {
-	if runtime, ok := early.Wrapped(args[0]); ok {
-		return wrap(thisHost(), runtime, args[1:])
+	if suffix, ok := strings.CutPrefix(filepath.Base(args[0]), wrapperName); ok {
+		return wrap(thisHost(), strings.TrimPrefix(suffix, "-"), args[1:])
 	}
 	err := runStage(thisHost(), append([]string{edits.GateProgram}, args[1:]...))
 	switch {
@@ -36,7 +38,7 @@ func Run(args []string) int {
 		fmt.Fprintln(os.Stderr, err)
 		return 2
 	case err != nil:
-		complain(err)
+		reportError(err)
 		return 1
 	}
 	return 0
@@ -60,6 +62,8 @@ func runStage(h host, args []string) error {
 	case len(args) == 3 && args[1] == stageRelease:
 		h.release(args[2])
 		return nil
+	case len(args) > 3 && args[1] == stageWithBundle:
+		return runWithBundle(context.Background(), args[2], args[3], args[4:], os.Stdin)
 	}
 	return errUsage
 }

@@ -6,7 +6,6 @@ import (
 
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -23,7 +22,7 @@ type host struct {
 }
 
 func thisHost() host {
-	return host{socket: api.DefaultSocket, records: early.RecordsDir, cdiDirs: cdi.DefaultSpecDirs}
+	return host{socket: api.DefaultSocket, records: recordsDir, cdiDirs: cdi.DefaultSpecDirs}
 }
 
 func (h host) book(req api.BookRequest) (*edits.Grant, error) {

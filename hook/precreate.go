@@ -4,23 +4,24 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/refusal"
 )
 
 // precreate is podman's stage of that name: a filter on the spec.
 func precreate(h host, in io.Reader, out io.Writer) error {
-	text, err := read(in, theSpec)
+	text, err := io.ReadAll(in)
 	if err != nil {
-		return err
+		return fmt.Errorf("read %s: %w", theSpec, err)
 	}
-	if text, err = h.filter(text); err != nil {
+	text, err = h.filter(text)
+	if err != nil {
 		return err
 	}
 	_, err = out.Write(text)
@@ -45,18 +46,24 @@ func (h host) filter(text []byte) ([]byte, error) {
 	return text, nil
 }
 
-// podmanID finds the container's id, which this stage isn't told, in paths that podman made from it.
+// podmanPath matches the paths that podman makes from a container's id: its cgroup, under either manager, and a file that it mounts.
+var podmanPath = regexp.MustCompile(`libpod.*([0-9a-f]{64})$|([0-9a-f]{64})/userdata/\.containerenv$`)
+
+// podmanID finds the container's id, which this stage isn't told.
 func (c *container) podmanID() (string, error) {
-	// The cgroup ends in libpod-ID, or in libpod:ID under systemd.
-	if cgroup := c.cgroup(); strings.Contains(cgroup, "libpod") && early.IsLongID(cgroup[max(len(cgroup)-early.LongID, 0):]) {
-		return cgroup[len(cgroup)-early.LongID:], nil
-	}
+	paths := []string{c.cgroup()}
 	for _, mount := range c.spec.Mounts {
-		if dir, ok := strings.CutSuffix(mount.Source, "/userdata/.containerenv"); ok && early.IsLongID(dir[max(len(dir)-early.LongID, 0):]) {
-			return dir[len(dir)-early.LongID:], nil
+		if strings.HasSuffix(mount.Source, ".containerenv") {
+			paths = append(paths, mount.Source)
 		}
 	}
-	return "", refusal.New(refusal.InvalidRequest, "the spec doesn't show the container's id to the precreate hook; use `podman --runtime mpshare`")
+	for _, path := range paths {
+		if match := podmanPath.FindStringSubmatch(path); match != nil {
+			return match[1] + match[2], nil
+		}
+	}
+	return "", refusal.New(refusal.InvalidRequest,
+		"the spec doesn't show the container's id to the precreate hook; use `podman --runtime mpshare`")
 }
 
 // withRefusal returns a spec whose first hook fails with the refusal. podman drops what precreate prints, but shows the runtime's error.
@@ -65,11 +72,7 @@ func withRefusal(text []byte, refused *refusal.Error) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w (and the hook can't find itself: %w)", refused, err)
 	}
-	spec, err := decode[oci.Spec](text, theSpec)
-	if err != nil {
-		return nil, err
-	}
-	return rewrite(text, &spec, func() error {
+	return rewrite(text, func(spec *oci.Spec) error {
 		if spec.Hooks == nil {
 			spec.Hooks = &oci.Hooks{}
 		}

@@ -6,9 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-
-	"mpshare.dev/mpshare/hook/internal/early"
 )
+
+// recordsDir is apart from mpsd's state, so that it outlasts a lost ledger.
+const recordsDir = "/run/mpshare-runtime"
 
 // records is a folder with a file for each container that the wrapper has started with
 // a share. The file has the variables that exec must set, each ended by a NUL.
@@ -16,7 +17,7 @@ import (
 type records string
 
 func (r records) path(id string) string {
-	if !early.IsLongID(id) { // A person chose it.
+	if !longID.MatchString(id) { // A person chose it.
 		id = holderOf(id).Key()
 	}
 	return filepath.Join(string(r), id)

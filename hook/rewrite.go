@@ -6,14 +6,17 @@ import (
 	"maps"
 )
 
-// rewrite returns text with the changes that edit makes to value, which was decoded
-// from it. Fields that value's type doesn't know survive, in lists too.
-func rewrite[T any](text []byte, value *T, edit func() error) ([]byte, error) {
+// rewrite returns a JSON text with the changes that edit makes to its value. Fields that T doesn't know survive, in lists too.
+func rewrite[T any](text []byte, edit func(*T) error) ([]byte, error) {
+	value := new(T)
+	if err := json.Unmarshal(text, value); err != nil {
+		return nil, err
+	}
 	before, err := json.Marshal(value)
 	if err != nil {
 		return nil, err
 	}
-	if err := edit(); err != nil {
+	if err := edit(value); err != nil {
 		return nil, err
 	}
 	after, err := json.Marshal(value)
@@ -28,16 +31,16 @@ func merge(original, before, after json.RawMessage) (json.RawMessage, error) {
 	if bytes.Equal(before, after) {
 		return original, nil
 	}
-	if o, b, a, ok := allAs[map[string]json.RawMessage](original, before, after); ok && o != nil && a != nil {
+	if o, b, a, ok := decodeAll[map[string]json.RawMessage](original, before, after); ok && o != nil && a != nil {
 		return mergeObjects(o, b, a)
 	}
-	if o, b, a, ok := allAs[[]json.RawMessage](original, before, after); ok && len(o) == len(b) {
+	if o, b, a, ok := decodeAll[[]json.RawMessage](original, before, after); ok && len(o) == len(b) {
 		return mergeLists(o, b, a)
 	}
 	return after, nil
 }
 
-func allAs[T any](original, before, after json.RawMessage) (o, b, a T, ok bool) {
+func decodeAll[T any](original, before, after json.RawMessage) (o, b, a T, ok bool) {
 	ok = json.Unmarshal(original, &o) == nil && json.Unmarshal(before, &b) == nil && json.Unmarshal(after, &a) == nil
 	return o, b, a, ok
 }
@@ -48,7 +51,8 @@ func mergeObjects(original, before, after map[string]json.RawMessage) (_ json.Ra
 		if bytes.Equal(before[key], value) {
 			continue
 		}
-		if original[key], err = merge(original[key], before[key], value); err != nil {
+		original[key], err = merge(original[key], before[key], value)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -5,55 +5,59 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"syscall"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/edits"
+	"mpshare.dev/mpshare/internal/refusal"
 )
 
 // nomadDevices is set by mpshare-nomad, which looks for it in the records.
 const nomadDevices = "MPSHARE_GRANTED_NOMAD_DEVICES"
 
-// wrap does its part of a call, and then becomes the runtime, so that descriptors, signals and the exit status are the runtime's own.
+// wrap does its part of a call, and then execs the runtime, so that descriptors, signals and the exit status are the runtime's own.
 func wrap(h host, runtime string, args []string) int {
-	c := early.ParseCall(args)
-	program, err := early.FindRuntime(runtime)
+	call := parseCall(args)
+	program, err := findRuntime(runtime, os.Getenv("PATH")+":"+usualPath)
 	if err == nil {
-		err = h.intercept(c)
+		err = h.intercept(call)
 	}
 	if err == nil {
-		err = fmt.Errorf("run %s: %w", program, early.Become(program, args))
+		err = syscall.Exec(program, append([]string{program}, args...), os.Environ())
+		err = fmt.Errorf("run %s: %w", program, err)
 	}
-	fmt.Fprintln(os.Stderr, lineOf(err))
-	logError(c, lineOf(err))
+	fmt.Fprintln(os.Stderr, errorLine(err))
+	logError(call, errorLine(err))
 	return 1
 }
 
-func (h host) intercept(c early.Call) error {
-	if c.ID == "" {
+func (h host) intercept(call runtimeCall) error {
+	if call.id == "" {
 		return nil
 	}
-	switch {
-	case c.Creates():
-		return h.create(c.HolderID(), c.SpecPath())
-	case c.Verb == "exec":
-		return h.exec(c.HolderID(), c.Process)
-	case c.Verb == "delete":
+	id := call.holderID()
+	switch call.verb {
+	case "create", "run", "restore":
+		return h.create(id, filepath.Join(call.bundle, specFile))
+	case "exec":
+		return h.exec(id, call.process)
+	case "delete":
 		// It follows a failed create. Without force it can fail, and if it works the poststop hook runs.
-		if env, _ := h.records.read(c.HolderID()); env != nil && c.Force {
-			h.release(c.HolderID())
+		if env, _ := h.records.read(id); env != nil && call.force {
+			h.release(id)
 		}
 	}
 	return nil
 }
 
 func (h host) create(id, specPath string) error {
-	text, err := readFile(specPath, theSpec)
+	text, err := os.ReadFile(specPath)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil // The runtime says so in its own words.
 	} else if err != nil {
-		return err
+		return fmt.Errorf("read %s: %w", theSpec, err)
 	}
 	c, err := readContainer(text)
 	if c == nil || err != nil {
@@ -64,7 +68,10 @@ func (h host) create(id, specPath string) error {
 		return refused
 	}
 	if !granted {
-		if text, err = h.grant(c, id); err != nil {
+		text, err = h.grant(c, id)
+		if err != nil && c.dockerShouldRetry(id, refusal.From(err)) {
+			return c.exitWithRefusal(specPath, refusal.From(err))
+		} else if err != nil {
 			return err
 		}
 		err = os.WriteFile(specPath, text, 0o600) // In place, which keeps its owner and label.
@@ -99,21 +106,15 @@ func (h host) exec(id, processPath string) error {
 	if err != nil || env == nil || processPath == "" {
 		return err
 	}
-	const theProcess = "the process to start"
-	text, err := readFile(processPath, theProcess)
-	if err != nil {
-		return err
+	text, err := os.ReadFile(processPath)
+	if err == nil {
+		text, err = rewrite(text, func(process *oci.Process) error {
+			process.Env = edits.SetEnv(process.Env, env)
+			return nil
+		})
 	}
-	process, err := decode[oci.Process](text, theProcess)
 	if err != nil {
-		return err
-	}
-	text, err = rewrite(text, &process, func() error {
-		process.Env = edits.SetEnv(process.Env, env)
-		return nil
-	})
-	if err != nil {
-		return err
+		return fmt.Errorf("read the process to start: %w", err)
 	}
 	return os.WriteFile(processPath, text, 0o600)
 }

@@ -2,15 +2,14 @@ package hook
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/refusal"
 )
@@ -62,6 +61,8 @@ func TestOtherSpecsAreNotTouched(t *testing.T) {
 		"its variable is taken back":         `{"process": {"env": ["MPSHARE_MEMORY=4Gi", "MPSHARE_MEMORY="]}}`,
 		"it only mentions mpshare":           `{"process": {"args": ["echo", "MPSHARE_MEMORY=1", "mpshare.dev/memory"]}}`,
 		"a field has a type from the future": `{"hostname": {}, "process": {"args": ["a \u0026 b"]}}`,
+		"it is huge":                         `{"hostname": "MPSHARE_` + strings.Repeat("a", maxSpec) + `"}`,
+		"it is empty":                        "",
 		"it is containerd's pod's":           `{"annotations": {"io.kubernetes.cri.container-type": "container"}, ` + asks + `}`,
 		"it is CRI-O's":                      `{"annotations": {"io.container.manager": "cri-o"}, ` + asks + `}`,
 		"it is cri-dockerd's":                `{"linux": {"cgroupsPath": "kubepods-pod1.slice:docker:1"}, ` + asks + `}`,
@@ -87,12 +88,13 @@ func TestExecGetsTheVariablesUntilTheContainerIsDeleted(t *testing.T) {
 	require.NoError(t, err)
 
 	const process = `{"future": 1, "env": ["NVIDIA_VISIBLE_DEVICES=all", "CUDA_VISIBLE_DEVICES=1"]}`
-	require.NoError(t, h.intercept(early.ParseCall([]string{"delete", testID})), "which fails on a running container")
+	require.NoError(t, h.intercept(parseCall([]string{"delete", testID})), "which fails on a running container")
 	text, err := through(t, h, process, "exec")
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"future": 1, "env": ["CUDA_VISIBLE_DEVICES=1", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4096M", "NVIDIA_VISIBLE_DEVICES=void"]}`, text)
+	assert.JSONEq(t, `{"future": 1, "env": [
+		"CUDA_VISIBLE_DEVICES=1", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4096M", "NVIDIA_VISIBLE_DEVICES=void"]}`, text)
 
-	require.NoError(t, h.intercept(early.ParseCall([]string{"delete", "--force", testID})))
+	require.NoError(t, h.intercept(parseCall([]string{"delete", "--force", testID})))
 	assert.Equal(t, []string{testID}, m.released)
 	text, err = through(t, h, process, "exec")
 	require.NoError(t, err)
@@ -134,17 +136,44 @@ func TestABookingWaitsOnlyWhileMpsdIsStarting(t *testing.T) {
 	}
 }
 
-// The test's own program imports package early, and so can be the wrapper.
-func TestTheRuntimeIsStartedBeforeMostPackages(t *testing.T) {
-	self, err := os.Executable()
-	require.NoError(t, err)
-	bundle := t.TempDir()
-	require.NoError(t, os.WriteFile(filepath.Join(bundle, early.SpecFile), []byte(`{}`), 0o644))
-	cmd := exec.Command(self, "-test.run=^$", "create", "--bundle", bundle, "id")
-	cmd.Args[0], cmd.Env = "mpshare-runtime-echo", []string{"GODEBUG=inittrace=1"}
-	out, err := cmd.CombinedOutput()
-	require.NoError(t, err, string(out))
-	assert.Contains(t, string(out), "create --bundle "+bundle+" id\n")
-	assert.Contains(t, string(out), "init os @")
-	assert.NotContains(t, string(out), "init reflect @", "package early imports one that is initialised late")
+func TestARequestInASpecThatIsNotJSONIsRefused(t *testing.T) {
+	_, err := through(t, newHost(t, nil), askingSpec+" runc ignores this", "create")
+	require.ErrorContains(t, err, "read the container's spec")
+}
+
+func TestOnlyDockersOwnRestartExitsWithTheRefusal(t *testing.T) {
+	const ranBefore = `{"HasBeenStartedBefore": true}`
+	for _, tc := range []struct {
+		name, state, policy string
+		reason              refusal.Reason
+		exits               bool
+	}{
+		{"a restore at boot", ranBefore, "always", refusal.NotReady, true},
+		{"a restart during a drain", ranBefore, "unless-stopped", refusal.Draining, true},
+		{"docker run", `{}`, "always", refusal.NotReady, false},
+		{"docker start", `{"HasBeenStartedBefore": true, "HasBeenManuallyStopped": true}`, "always", refusal.NotReady, false},
+		{"no restart policy", ranBefore, "no", refusal.NotReady, false},
+		{"waiting won't cure it", ranBefore, "always", refusal.NoSuchGPU, false},
+		{"Docker's files have another format", `[]`, "always", refusal.NotReady, false},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			dir := filepath.Join(t.TempDir(), "containers", testID)
+			require.NoError(t, os.MkdirAll(dir, 0o700))
+			require.NoError(t, os.WriteFile(dir+"/config.v2.json", []byte(tc.state), 0o600))
+			require.NoError(t, os.WriteFile(dir+"/hostconfig.json", []byte(`{"RestartPolicy": {"Name": "`+tc.policy+`"}}`), 0o600))
+			// It shares another container's network, so the mount is from that one's folder.
+			hosts := filepath.Join(dir, "..", strings.Repeat("c", len(testID)), "hosts")
+			spec := `{"process": {"args": ["serve"], "env": ["MPSHARE_MEMORY=4Gi"]}, "mounts": [{"source": "` + hosts + `"}]}`
+			refused := refusal.New(tc.reason, "not now")
+
+			text, err := through(t, newHost(t, &mpsd{refusals: slices.Repeat([]*refusal.Error{refused}, 2)}), spec, "create")
+			if !tc.exits {
+				assert.Equal(t, refused, err)
+				assert.Equal(t, spec, text)
+				return
+			}
+			require.NoError(t, err)
+			assert.Equal(t, []string{"/.mpshare-hook", "refuse", string(tc.reason), "not now"}, specOf(t, text).Process.Args)
+		})
+	}
 }

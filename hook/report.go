@@ -8,18 +8,17 @@ import (
 	"syscall"
 	"time"
 
-	"mpshare.dev/mpshare/hook/internal/early"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/text"
 )
 
-// lineOf is an error as the user sees it.
-func lineOf(err error) string { return text.Clean(refusal.From(err).Error()) }
+// errorLine is an error as the user sees it.
+func errorLine(err error) string { return text.Clean(refusal.From(err).Error()) }
 
-// complain reports a hook's failure. crun and podman throw a hook's output away,
+// reportError reports a hook's failure. crun and podman throw a hook's output away,
 // so there it goes where the caller's own errors do.
-func complain(err error) {
-	line := lineOf(err)
+func reportError(err error) {
+	line := errorLine(err)
 	fmt.Fprintln(os.Stderr, line)
 	if link, _ := os.Readlink("/proc/self/fd/2"); link != os.DevNull {
 		return
@@ -28,22 +27,22 @@ func complain(err error) {
 	appendLine(caller+"fd/2", []byte(line))
 	// podman shows the runtime's log in place of its output, unless the log has more than one entry.
 	if args, err := os.ReadFile(caller + "cmdline"); err == nil {
-		if c := early.ParseCall(strings.Split(string(args), "\x00")[1:]); c.Verb == "create" {
+		if c := parseCall(strings.Split(string(args), "\x00")[1:]); c.verb == "create" {
 			logError(c, line)
 		}
 	}
 }
 
 // logError adds an entry to the runtime's log, which is where containerd and Docker look for the cause.
-func logError(c early.Call, line string) {
-	if c.Log == "" {
+func logError(c runtimeCall, line string) {
+	if c.log == "" {
 		return
 	}
 	entry := []byte(line)
-	if c.LogFormat == "json" {
+	if c.logFormat == "json" {
 		entry, _ = json.Marshal(map[string]string{"level": "error", "msg": line, "time": time.Now().Format(time.RFC3339)})
 	}
-	appendLine(c.Log, entry)
+	appendLine(c.log, entry)
 }
 
 func appendLine(path string, line []byte) {
