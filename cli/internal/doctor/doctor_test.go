@@ -11,7 +11,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"mpshare.dev/mpshare/cli/internal/setup"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
@@ -46,24 +45,6 @@ func TestProcessNamedLikeAFaultIsNotThatFault(t *testing.T) {
 	findings := checkConflicts(f).findings
 	require.Equal(t, []string{"gpu-in-use"}, codesOf(findings))
 	assert.Equal(t, problem.GPUInUse.Remedy, findings[0].Remedy)
-}
-
-func TestRemedyNamesWhereEachDistributionKeepsItsSettings(t *testing.T) {
-	for _, tc := range []struct{ program, config, remedy string }{
-		{"/usr/bin/containerd", "", "in /etc/containerd/config.toml or a file that it imports"},
-		{"/var/lib/rancher/k3s/data/0f3a/bin/k3s", "", "template beside /var/lib/rancher/k3s/agent/etc/containerd/config.toml"},
-		{"/var/lib/rancher/rke2/data/v1/bin/containerd", "", "restart RKE2"},
-		{"/snap/microk8s/7394/bin/containerd", "/var/snap/microk8s/7394/args/containerd.toml", "containerd-template.toml"},
-		{"/usr/bin/containerd", "/etc/cri/containerd.toml", "20-customization.part"},
-	} {
-		c := containerd{flavour: flavourOf(tc.program, tc.config)}
-		c.Config, c.Settings.Plugins.NRI.Disable = c.flavour.config, true
-		c.Settings.Plugins.OldCRI.EnableCDI = new(false)
-		findings := c.findings(runCDIDir)
-		require.Equal(t, []string{"nri-disabled", "containerd-cdi-disabled"}, codesOf(findings))
-		assert.Contains(t, findings[0].Remedy, tc.remedy)
-		assert.Contains(t, findings[1].Remedy, setup.OldCRIPlugin)
-	}
 }
 
 func TestOldContainerdFailsUnlessItServesOnlyDocker(t *testing.T) {

@@ -3,6 +3,7 @@ package install
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -19,6 +20,11 @@ func isSystemRoot(dir string) bool {
 func checkDisposable(root string) error {
 	if _, err := os.Stat(root); err != nil || !isSystemRoot(root) {
 		return err
+	}
+	// Whoever boots a machine that will be thrown away says so on the kernel's command line, as tests/vm does.
+	cmdline, _ := os.ReadFile("/proc/cmdline")
+	if slices.Contains(strings.Fields(string(cmdline)), "gpusim.disposable") {
+		return nil
 	}
 	const refusal = "refusing to change /: %s; use bin/testnode, or --root"
 	pids, _ := os.Readlink("/proc/self/ns/pid")

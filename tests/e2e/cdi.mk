@@ -1,0 +1,1 @@
+test-setup: tools-old-cdi-hook
