@@ -19,13 +19,19 @@ COMMANDS := $(patsubst cmd/%/main.go,%,$(wildcard cmd/*/main.go))
 TOOLKIT := github.com/NVIDIA/nvidia-container-toolkit
 RACE_COMMANDS := mpsd mpshare-nri
 NODE_PACKAGES = $(sort $(dir $(shell grep -lE '^//go:build.*\bnode\b' $(call SOURCES,*_test.go))))
+# These need programs from conda-forge, or the releases that its compilers build.
+CONDA_PACKAGES := $(addprefix ./tests/,dra/ engines/ helm/ install/ talos/)
 OLD_CONTAINERDS := 1.7.32 2.1.9 2.2.10
 BUILD_TAGS := node
 
 # A test node needs root. These variables reach it through sudo.
 NODE_ENV = PATH HOME TESTNODE_BIN TESTNODE_CONTAINERD TESTNODE_SCHEDULER
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo) env $(foreach v,$(NODE_ENV),$(if $($(v)),'$(v)=$($(v))'))
-NODE_TEST = go test -tags node -count=1 -timeout 40m -exec "$(SUDO)" $(TESTFLAGS)
+HIDE_CONDA = $(if $(WITHOUT_CONDA),'$(CURDIR)/tests/tools/without-conda')
+NODE_TEST = go test -tags node -count=1 -timeout 40m -exec "$(SUDO) $(HIDE_CONDA)" $(TESTFLAGS)
+
+# $(call needed_by,FOLDERS,TARGETS) is TARGETS, if test-node is to run one of those folders of tests/.
+needed_by = $(if $(filter $(1),$(notdir $(NODE_PACKAGES:/=))),$(2))
 
 # $(call go_build,CGO,ARGUMENTS) builds the target. Go writes to a staging folder, where
 # it can tell what is up to date, and a rename replaces a program that tests may be running.
@@ -36,7 +42,7 @@ define go_build
 	{ [[ $$stage -ef $@ ]] || { ln -f "$$stage" "$$stage.new" && mv -f "$$stage.new" $@; }; }
 endef
 
-.PHONY: help build tools demo test test-setup test-unit test-node test-full test-race fuzz lint clean FORCE
+.PHONY: help build tools demo test test-conda test-setup test-unit test-node test-full test-race fuzz lint clean FORCE
 
 help: ## List the targets
 	@grep -hE '^[a-z0-9%-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 28
@@ -66,18 +72,22 @@ bin/testnode: FORCE
 demo: build tools ## Watch a real containerd share a simulated GPU
 	@$(SUDO) bin/testnode --gpus tests/nodes/t4.yaml -- tests/demo/demo.sh
 
-test: test-unit test-node ## Run the unit tests, then the tests on test nodes
+test: ## Run the unit tests, then the tests on test nodes, with nothing from conda-forge
+	$(MAKE) test-unit test-node WITHOUT_CONDA=1 NODE_PACKAGES='$(filter-out $(CONDA_PACKAGES),$(NODE_PACKAGES))'
+
+test-conda: ## Run the other tests on test nodes: Kubernetes, the engines, the packages and the images
+	$(MAKE) test-node NODE_PACKAGES='$(CONDA_PACKAGES)'
 
 test-setup: build tools
 
 test-unit: test-setup ## Run the unit tests, under the race detector
-	for module in $(MODULES); do go -C $$module test -race $(TESTFLAGS) ./...; done
+	for module in $(MODULES); do $(HIDE_CONDA) go -C $$module test -race $(TESTFLAGS) ./...; done
 
 test-node: test-setup ## Run the tests that need root; TESTFLAGS='-run Grant -v' narrows them
 	@echo "go test -tags node $(TESTFLAGS) $(NODE_PACKAGES)"
 	@$(NODE_TEST) $(NODE_PACKAGES)
 
-test-full: test test-tidy test-race fuzz $(OLD_CONTAINERDS:%=test-containerd-%) ## Also run the slow suites that docs/testing.md lists
+test-full: test test-conda test-tidy test-race fuzz $(OLD_CONTAINERDS:%=test-containerd-%) ## Also run the slow suites that docs/testing.md lists
 
 test-containerd-%: test-setup tools-containerd-% FORCE ## Run the main end-to-end tests on an older containerd
 	$(MAKE) test-node TESTNODE_CONTAINERD=$* NODE_PACKAGES=./tests/e2e TESTFLAGS='-run ^TestGrant'

@@ -22,7 +22,7 @@ image: bin/pack-image $(call image_builds,$(IMAGE_PROGRAMS)) ## Build the contai
 bin/pack-image: FORCE
 	$(call go_build,0,,./packaging/image)
 
-test-node: test-images tools-kubernetes tools-talos
+test-node: $(call needed_by,dra helm talos,test-images) $(call needed_by,dra helm,tools-kubernetes) $(call needed_by,talos,tools-talos)
 test-full: test-all-images
 
 # $(call test_arches,ARCHIVE). Tests need only this machine's architecture, but must not take any from an archive that is to be pushed.

@@ -1,4 +1,4 @@
-test-node: $(if $(findstring tests/dra,$(NODE_PACKAGES)),tools-scheduler-1.34.5)
+test-node: $(call needed_by,dra,tools-scheduler-1.34.5)
 test-full: test-scheduler-1.36.8 test-scale
 BUILD_TAGS += scale
 

@@ -1,1 +1,1 @@
-test-setup: tools-compose
+test-node: $(call needed_by,engines,tools-engines tools-compose)

@@ -1,6 +1,6 @@
 # The packages for this machine are tested with every change; all of them, and their reproducibility, in test-full.
 
-test-node: $(if $(findstring tests/install,$(NODE_PACKAGES)),test-install-setup)
+test-node: $(call needed_by,install,test-install-setup)
 test-full: test-release $(OLD_CONTAINERDS:%=test-setup-containerd-%)
 BUILD_TAGS += release
 
