@@ -122,7 +122,8 @@ func TestRunBehavesAsItsCommandWould(t *testing.T) {
 			{"a flag wins", `MPSHARE_FRACTION=1 mpshare run --memory 1Gi printenv MPSHARE_GRANTED_MEMORY`, "1024\n", 0},
 			{"the share is free at once", `mpshare run --fraction 1 true && mpshare run --fraction 1 echo again`, "again\n", 0},
 			{"nohup holds", `trap '' HUP; mpshare run --memory 4Gi sh -c 'kill -HUP $$; echo alive'`, "alive\n", 0},
-			{"PATH is searched as the user", `mkdir -m 700 /run/own; cp /bin/false /run/own/echo; PATH=/run/own:$PATH mpshare run --memory 4Gi --user 1000 echo found`, "found\n", 0},
+			{"PATH is searched as the user", `mkdir -m 700 /run/own; cp /bin/false /run/own/echo
+				PATH=/run/own:$PATH mpshare run --memory 4Gi --user 1000 echo found`, "found\n", 0},
 			{"no request", `mpshare run true`, "--memory or --fraction", 125},
 			{"no command", `mpshare run --memory 4Gi`, "needs a command", 125},
 			{"an unknown flag", `mpshare run --memroy 4Gi true`, "--memroy", 125},
@@ -215,14 +216,16 @@ func TestRunBehavesAsItsCommandWould(t *testing.T) {
 		n.Subtest("an overrun is told why it ended", func(t *testing.T, n *harness.Node) {
 			neighbour := n.RunPod(harness.Pod{Annotations: harness.Ask("memory=10Gi")})
 			neighbour.Run(harness.Container{})
-			job := startHostJob(t, n, "mpshare", inShare("env", "-u", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "gpu-client", "--alloc", "8Gi", "--hold", "inf")...)
+			unlimited := inShare("env", "-u", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "gpu-client", "--alloc", "8Gi", "--hold", "inf")
+			job := startHostJob(t, n, "mpshare", unlimited...)
 			require.NotZero(t, job.end())
 			require.Contains(t, job.printed(), `mpshare: overrun: ended process "gpu-client"`)
 			neighbour.Remove()
 		})
 
 		n.Subtest("a forced drain ends it", func(t *testing.T, n *harness.Node) {
-			job := startHostJob(t, n, "mpshare", inShare("sh", "-c", `trap 'echo saving; exit 9' TERM; echo started; while :; do sleep 0.05; done`)...)
+			script := `trap 'echo saving; exit 9' TERM; echo started; while :; do sleep 0.05; done`
+			job := startHostJob(t, n, "mpshare", inShare("sh", "-c", script)...)
 			job.await("started")
 			n.Must("mpshare", "drain", "--force", "--timeout=1s")
 			require.Equal(t, 9, job.end().ExitStatus())
