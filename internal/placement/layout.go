@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
@@ -50,12 +49,12 @@ func poolOf(g node.GPU, pools config.Pools) string {
 	return string(config.Shared)
 }
 
-var unsafeInName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[^A-Za-z0-9._-]`) })
+var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9._-]`)
 
 // fileName keeps a pool's name short, as MPS's sockets lie under it. A hash keeps changed names apart.
 func fileName(name string) string {
 	const longest, hashBytes = 48, 4
-	safe := unsafeInName().ReplaceAllString(name, "_")
+	safe := unsafeInName.ReplaceAllString(name, "_")
 	if safe == name && name != "" && len(name) <= longest {
 		return name
 	}

@@ -12,9 +12,9 @@ import (
 	"mpshare.dev/mpshare/internal/size"
 )
 
-const noCap size.MiB = math.MaxInt64
+const noQuota size.MiB = math.MaxInt64
 
-// Ask is a pod that wants its shares.
+// Ask is a pod's requests, with what else bears on placing them.
 type Ask struct {
 	Pod       request.Pod
 	Namespace string
@@ -31,30 +31,51 @@ type Ask struct {
 // Place chooses GPUs for all of a pod's shares, or refuses. The shares are in the order of the
 // pod's requests. It changes nothing: Book does.
 func Place(gpus []booking.GPU, cfg config.Config, ask Ask) ([]booking.Share, error) {
-	p := placer{gpus: gpus, cfg: cfg, ask: ask}
-	if refused := p.readWants(); refused != nil {
+	p := newPlacer(gpus, cfg, ask)
+	if refused := p.matchRequests(); refused != nil {
 		return nil, refused
 	}
-	now := p.now()
-	picks, result := p.solve(now, searchSteps)
+	now := p.current()
+	assigned, result := p.solve(now, searchSteps)
 	if result != fits {
 		return nil, p.diagnose(now, result)
 	}
-	shares := make([]booking.Share, len(p.wants))
-	for i := range p.wants {
-		shares[i] = p.grant(&p.wants[i], picks[i])
+	shares := make([]booking.Share, len(p.requests))
+	for i := range p.requests {
+		shares[i] = p.grant(p.requests[i], assigned[i])
 	}
 	return shares, nil
 }
 
+// Book adds shares to what their GPUs have booked.
+func Book(gpus []booking.GPU, shares []booking.Share) {
+	for _, share := range shares {
+		for _, slice := range share.Slices {
+			if i := slices.IndexFunc(gpus, func(gpu booking.GPU) bool { return gpu.UUID == slice.UUID }); i >= 0 {
+				gpus[i].Booked = gpus[i].Booked.Plus(booking.Load{Memory: slice.Memory, Compute: share.Compute, Shares: 1})
+			}
+		}
+	}
+}
+
 // placer holds one call of Place.
 type placer struct {
-	gpus  []booking.GPU
-	cfg   config.Config
-	ask   Ask
-	wants []want
+	gpus     []booking.GPU
+	cfg      config.Config
+	ask      Ask
+	requests []*nodeRequest
 	// groups numbers the sets of GPUs that one share may span: a pool's cards, or all MIG devices.
 	groups []int
+}
+
+func newPlacer(gpus []booking.GPU, cfg config.Config, ask Ask) *placer {
+	p := &placer{gpus: gpus, cfg: cfg, ask: ask}
+	for _, gpu := range gpus {
+		p.groups = append(p.groups, slices.IndexFunc(gpus, func(first booking.GPU) bool {
+			return first.IsMIG() == gpu.IsMIG() && (gpu.IsMIG() || first.Pool == gpu.Pool)
+		}))
+	}
+	return p
 }
 
 // scenario is the node as it is, or as it might be.
@@ -63,16 +84,16 @@ type scenario struct {
 	empty bool
 	// reopened lists the reasons for closing a GPU that are overlooked.
 	reopened []refusal.Reason
-	// allowance is the most memory that the pod may take, summed over GPUs.
-	allowance size.MiB
+	// quota is the most memory that the pod may take, summed over GPUs.
+	quota size.MiB
 }
 
-func (p *placer) now() scenario {
-	now := scenario{allowance: noCap}
+func (p *placer) current() scenario {
+	now := scenario{quota: noQuota}
 	if rules, listed := p.ask.namespaceRules(p.cfg); !listed {
-		now.allowance = 0
+		now.quota = 0
 	} else if rules.Memory != nil {
-		now.allowance = max(*rules.Memory-p.ask.NamespaceUsed, 0)
+		now.quota = max(*rules.Memory-p.ask.NamespaceUsed, 0)
 	}
 	return now
 }
@@ -94,11 +115,10 @@ func CheckNamespace(ask Ask, cfg config.Config) *refusal.Error {
 	return refusal.New(refusal.NotAllowed, "namespace %q may not ask for a share; add it to namespaces in mpshare's config", ask.Namespace)
 }
 
-// room returns what each GPU has free in a scenario.
-func (p *placer) room(in scenario) []booking.Load {
+// free returns what each GPU has free in a scenario.
+func (p *placer) free(in scenario) []booking.Load {
 	room := make([]booking.Load, len(p.gpus))
-	for i := range p.gpus {
-		g := &p.gpus[i]
+	for i, g := range p.gpus {
 		if g.Unusable != "" || (g.Closed != nil && !slices.Contains(in.reopened, g.Closed.Reason)) {
 			continue
 		}
@@ -111,17 +131,17 @@ func (p *placer) room(in scenario) []booking.Load {
 	return room
 }
 
-func (p *placer) grant(w *want, picks []int) booking.Share {
-	share := booking.Share{Name: w.Name, Compute: w.Compute, LowPriority: w.LowPriority}
+func (p *placer) grant(r *nodeRequest, assigned []int) booking.Share {
+	share := booking.Share{Name: r.Name, Compute: r.Compute, LowPriority: r.LowPriority}
 	var gpus []node.GPU
-	for _, i := range slices.Sorted(slices.Values(picks)) {
+	for _, i := range slices.Sorted(slices.Values(assigned)) {
 		g := p.gpus[i]
-		share.Slices = append(share.Slices, booking.Slice{UUID: g.UUID, Pool: g.Pool, Memory: w.need[i]})
+		share.Slices = append(share.Slices, booking.Slice{UUID: g.UUID, Pool: g.Pool, Memory: r.memory[i]})
 		gpus = append(gpus, g.GPU)
 	}
 	ceiling := 100
-	if w.HasCeiling {
-		ceiling = w.Compute
+	if r.HasCeiling {
+		ceiling = r.Compute
 	}
 	fitCeiling(&share, gpus, ceiling)
 	return share

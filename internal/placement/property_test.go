@@ -32,7 +32,7 @@ func oneOf[T any](t *rapid.T, label string, values ...T) T {
 	return rapid.SampledFrom(values).Draw(t, label)
 }
 
-// drawTrial draws from few values, so that ties, twins and tight fits are common.
+// drawTrial draws from few values, so that ties, equal GPUs and exact fits are common.
 func drawTrial(t *rapid.T) trial {
 	cfg := config.Default()
 	cfg.ReserveMemory = 0
@@ -94,16 +94,16 @@ func (tr trial) bruteForce(requests []request.Request, left size.MiB) ([][]int, 
 		if bits.OnesCount(set) != cmp.Or(r.GPUs, len(matching)) {
 			continue
 		}
-		var picks []int
+		var assigned []int
 		for i, gpu := range matching {
 			if set>>(len(matching)-1-i)&1 == 1 {
-				picks = append(picks, gpu)
+				assigned = append(assigned, gpu)
 			}
 		}
-		slices.Sort(picks)
-		if next, taken, ok := tr.with(r, picks); ok && taken <= left {
+		slices.Sort(assigned)
+		if next, taken, ok := tr.with(r, assigned); ok && taken <= left {
 			if rest, ok := next.bruteForce(requests[1:], left-taken); ok {
-				return append([][]int{picks}, rest...), true
+				return append([][]int{assigned}, rest...), true
 			}
 		}
 	}
@@ -111,10 +111,10 @@ func (tr trial) bruteForce(requests []request.Request, left size.MiB) ([][]int, 
 }
 
 // with books a request on these GPUs, and reports whether that keeps every rule.
-func (tr trial) with(r request.Request, picks []int) (next trial, taken size.MiB, ok bool) {
+func (tr trial) with(r request.Request, assigned []int) (next trial, taken size.MiB, ok bool) {
 	tr.gpus = slices.Clone(tr.gpus)
-	for _, i := range picks {
-		g, first := &tr.gpus[i], tr.gpus[picks[0]]
+	for _, i := range assigned {
+		g, first := &tr.gpus[i], tr.gpus[assigned[0]]
 		need := r.MemoryOn(g.Usable)
 		taken += need
 		g.Booked = booking.Load{Memory: g.Booked.Memory + need, Compute: g.Booked.Compute + r.Compute, Shares: g.Booked.Shares + 1}
@@ -126,21 +126,21 @@ func (tr trial) with(r request.Request, picks []int) (next trial, taken size.MiB
 	return tr, taken, true
 }
 
-func (tr trial) allowance() size.MiB {
+func (tr trial) quota() size.MiB {
 	if limit := tr.cfg.Namespaces["team"].Memory; limit != nil {
 		return *limit
 	}
-	return noCap
+	return noQuota
 }
 
-func (tr trial) requireValid(t require.TestingT, picks [][]int) {
-	left := tr.allowance()
+func (tr trial) requireValid(t require.TestingT, assigned [][]int) {
+	left := tr.quota()
 	for i, r := range tr.ask.Pod.Requests {
 		if r.GPUs > 0 {
-			require.Len(t, slices.Compact(slices.Sorted(slices.Values(picks[i]))), r.GPUs)
+			require.Len(t, slices.Compact(slices.Sorted(slices.Values(assigned[i]))), r.GPUs)
 		}
-		next, taken, ok := tr.with(r, picks[i])
-		require.True(t, ok, "%v overbooks or breaks a rule", picks)
+		next, taken, ok := tr.with(r, assigned[i])
+		require.True(t, ok, "%v overbooks or breaks a rule", assigned)
 		tr, left = next, left-taken
 	}
 	require.GreaterOrEqual(t, left, size.MiB(0))
@@ -152,7 +152,7 @@ func TestAgreesWithBruteForceAndNeverOverbooks(t *testing.T) {
 		before := slices.Clone(tr.gpus)
 		shares, err := Place(tr.gpus, tr.cfg, tr.ask)
 		require.Equal(t, before, tr.gpus)
-		if _, fits := tr.bruteForce(tr.ask.Pod.Requests, tr.allowance()); fits {
+		if _, fits := tr.bruteForce(tr.ask.Pod.Requests, tr.quota()); fits {
 			require.NoError(t, err)
 			tr.requireValid(t, indexes(tr.gpus, shares))
 			Book(tr.gpus, shares)
@@ -161,46 +161,36 @@ func TestAgreesWithBruteForceAndNeverOverbooks(t *testing.T) {
 		}
 		require.Error(t, err)
 		want := refusal.NoCapacity
-		_, fitsUncapped := tr.bruteForce(tr.ask.Pod.Requests, noCap)
+		_, fitsUncapped := tr.bruteForce(tr.ask.Pod.Requests, noQuota)
 		for i := range tr.gpus {
 			tr.gpus[i].Booked, tr.gpus[i].Foreign = booking.Load{}, 0
 		}
-		if _, fits := tr.bruteForce(tr.ask.Pod.Requests, noCap); !fits {
+		if _, fits := tr.bruteForce(tr.ask.Pod.Requests, noQuota); !fits {
 			want = refusal.NoSuchGPU
-		} else if _, fits := tr.bruteForce(tr.ask.Pod.Requests, tr.allowance()); !fits || fitsUncapped {
+		} else if _, fits := tr.bruteForce(tr.ask.Pod.Requests, tr.quota()); !fits || fitsUncapped {
 			want = refusal.NotAllowed
 		}
 		require.Equal(t, want, refusal.From(err).Reason, err.Error())
 	})
 }
 
-// Small pods never get past the first search, so the others are called here by themselves.
-func TestTheSearchesForTightPodsAgreeWithBruteForce(t *testing.T) {
+// Small pods never get past backtracking, so bin completion is called here by itself.
+func TestBinCompletionAgreesWithBruteForce(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		tr := drawTrial(t)
-		p := placer{gpus: tr.gpus, cfg: tr.cfg, ask: tr.ask}
-		if p.readWants() != nil {
+		p := newPlacer(tr.gpus, tr.cfg, tr.ask)
+		if p.matchRequests() != nil {
 			return
 		}
-		prob, ok := p.reduce(p.now())
+		prob, ok := p.newProblem(p.current())
 		if !ok {
 			return
 		}
-		_, want := tr.bruteForce(tr.ask.Pod.Requests, tr.allowance())
-		for name, search := range map[string]func() outcome{
-			"any":  func() outcome { return prob.findAny(searchSteps) },
-			"fill": func() outcome { return newFiller(prob, prob.hardestFirst(), searchSteps).run() },
-		} {
-			require.Equal(t, outcomeOf(want, 0), search(), name)
-			if want {
-				tr.requireValid(t, prob.picks)
-			}
-		}
-		// The market may give up, but is never wrong.
-		result := newMarket(prob, diagnosisSteps).run()
-		require.Contains(t, []outcome{outcomeOf(want, 0), outOfSteps}, result)
-		if result == fits {
-			tr.requireValid(t, prob.picks)
+		_, want := tr.bruteForce(tr.ask.Pod.Requests, tr.quota())
+		assigned, result := completeBins(prob, searchSteps)
+		require.Equal(t, outcomeOf(want, 0), result)
+		if want {
+			tr.requireValid(t, assigned)
 		}
 	})
 }
@@ -214,7 +204,7 @@ func TestTheLargestShareChoosesFirstByThePolicy(t *testing.T) {
 			r.GPUs, r.Part = max(r.GPUs, 1), request.Ratio{}
 			r.Memory = size.MiB((6000 - 600*i) / r.GPUs)
 		}
-		if want, fits := tr.bruteForce(tr.ask.Pod.Requests, tr.allowance()); fits {
+		if want, fits := tr.bruteForce(tr.ask.Pod.Requests, tr.quota()); fits {
 			shares, err := Place(tr.gpus, tr.cfg, tr.ask)
 			require.NoError(t, err)
 			require.Equal(t, want, indexes(tr.gpus, shares))

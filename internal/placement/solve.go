@@ -13,9 +13,9 @@ import (
 // timed, so that a plan and a node agree.
 const (
 	// searchSteps is for placing a pod.
-	searchSteps = 900_000
+	searchSteps = 1_600_000
 	// diagnosisSteps is for each of the questions that find a refusal's reason.
-	diagnosisSteps = 100_000
+	diagnosisSteps = 200_000
 )
 
 type outcome int
@@ -26,19 +26,43 @@ const (
 	outOfSteps
 )
 
+func outcomeOf(found bool, stepsLeft int) outcome {
+	switch {
+	case found:
+		return fits
+	case stepsLeft < 0:
+		return outOfSteps
+	}
+	return doesNotFit
+}
+
+// problem is a vector bin packing problem: GPUs are the bins, and memory, compute and shares the dimensions.
+type problem struct {
+	// items are sorted by largestFirst.
+	items []*item
+	free  []booking.Load
+	// groups is as in placer.
+	groups []int
+	// quota is the most memory that all items together may take.
+	quota size.MiB
+}
+
 // item is a share that the search has to place.
 type item struct {
-	// want is its index in placer.wants.
-	want           int
+	// index is its place in placer.requests, and in an assignment.
+	index          int
 	count, compute int
-	// need is 0 on the GPUs that it can't have. least and most are taken over the others.
-	need        []size.MiB
+	// memory is 0 on the GPUs that it can't have. least and most are taken over the others, which are its candidates.
+	memory      []size.MiB
 	least, most size.MiB
 	candidates  int
 }
 
+// assignment has the GPUs of each of a pod's requests.
+type assignment [][]int
+
 func (it *item) loadOn(gpu int) booking.Load {
-	return booking.Load{Memory: it.need[gpu], Compute: it.compute, Shares: 1}
+	return booking.Load{Memory: it.memory[gpu], Compute: it.compute, Shares: 1}
 }
 
 func (it *item) leastLoad() booking.Load {
@@ -46,110 +70,63 @@ func (it *item) leastLoad() booking.Load {
 }
 
 func (it *item) fitsOn(gpu int, free []booking.Load) bool {
-	return it.need[gpu] > 0 && free[gpu].Holds(it.loadOn(gpu))
+	return it.memory[gpu] > 0 && free[gpu].Holds(it.loadOn(gpu))
 }
 
 // largestFirst orders items by nothing but what they ask, so that containers' names don't count.
 func largestFirst(a, b *item) int {
-	if order := cmp.Or(
+	return cmp.Or(
 		cmp.Compare(b.most*size.MiB(b.count), a.most*size.MiB(a.count)),
 		cmp.Compare(b.compute*b.count, a.compute*a.count),
 		cmp.Compare(b.count, a.count),
 		cmp.Compare(a.candidates, b.candidates),
-	); order != 0 {
-		return order
-	}
-	return slices.Compare(b.need, a.need)
+		slices.Compare(b.memory, a.memory),
+	)
 }
 
-// problem is one scenario, reduced to numbers.
-type problem struct {
-	items     []*item
-	free      []booking.Load
-	groups    []int
-	allowance size.MiB
-	// picks has the GPUs of each want.
-	picks [][]int
-	// ranked is every item in the order of choosing, with those that had no choice.
-	ranked []*item
-}
-
-// solve returns the GPUs of each of p.wants.
-//
-// The first search tries GPUs in the order of the policy, so its answer is the preferred one. It
-// settles nearly every pod at once. A pod that it can't settle is tight enough that any fit will do.
-func (p *placer) solve(in scenario, steps int) ([][]int, outcome) {
-	prob, ok := p.reduce(in)
+// solve assigns GPUs to the pod's requests. Backtracking finds the assignment that the operator's policy
+// prefers, and settles nearly every pod at once. Where it runs out of steps, any assignment will do.
+func (p *placer) solve(in scenario, steps int) (assignment, outcome) {
+	prob, ok := p.newProblem(in)
 	if !ok {
 		return nil, doesNotFit
 	}
-	if len(prob.items) == 0 {
-		return prob.picks, fits
+	if assigned, result := backtrack(prob, p.cfg.Placement == config.Spread, steps/6); result != outOfSteps {
+		return assigned, result
 	}
-	result := newSearch(prob, prob.items, prob.byFreeMemory(p.cfg.Placement == config.Spread), steps/4).run()
-	if result == outOfSteps {
-		result = prob.findAny(steps - steps/4)
-	}
-	return prob.picks, result
+	return completeBins(prob, steps-steps/6)
 }
 
-// reduce books the shares that have no choice of GPUs, and leaves the rest as items.
-func (p *placer) reduce(in scenario) (*problem, bool) {
-	prob := &problem{free: p.room(in), groups: p.groups, allowance: in.allowance, picks: make([][]int, len(p.wants))}
-	for i := range p.wants {
-		w := &p.wants[i]
-		it := &item{want: i, count: w.count, compute: w.Compute, least: noCap}
-		if it.need, it.candidates = p.candidates(w, prob.free); it.candidates == 0 {
-			return nil, false
+// newProblem reports false if some request has too few GPUs even by itself.
+func (p *placer) newProblem(in scenario) (problem, bool) {
+	prob := problem{free: p.free(in), groups: p.groups, quota: in.quota}
+	for i, r := range p.requests {
+		memory := p.candidates(r, prob.free)
+		amounts := nonZero(memory)
+		if len(amounts) == 0 {
+			return problem{}, false
 		}
-		for _, need := range it.need {
-			if need > 0 {
-				it.least, it.most = min(it.least, need), max(it.most, need)
-			}
-		}
-		prob.ranked = append(prob.ranked, it)
+		prob.items = append(prob.items, &item{
+			index: i, count: r.count, compute: r.Compute,
+			memory: memory, least: slices.Min(amounts), most: slices.Max(amounts), candidates: len(amounts),
+		})
 	}
-	slices.SortStableFunc(prob.ranked, largestFirst)
-	for _, it := range prob.ranked {
-		if it.hasChoice() {
-			prob.items = append(prob.items, it)
-			continue
-		}
-		for gpu, need := range it.need {
-			if need == 0 {
-				continue
-			}
-			if !it.fitsOn(gpu, prob.free) || need > prob.allowance {
-				return nil, false
-			}
-			prob.free[gpu] = prob.free[gpu].Minus(it.loadOn(gpu))
-			prob.allowance -= need
-			prob.picks[it.want] = append(prob.picks[it.want], gpu)
-		}
-	}
+	slices.SortStableFunc(prob.items, largestFirst)
 	return prob, true
 }
 
-func (it *item) hasChoice() bool { return it.candidates > it.count }
-
-// byFreeMemory is the operator's policy. An item sees only the bookings of those that choose before it.
-func (prob *problem) byFreeMemory(spread bool) ranking {
-	// early has, for each want, the memory that reduce has booked ahead of its turn.
-	early := make([][]size.MiB, len(prob.picks))
-	booked := make([]size.MiB, len(prob.free))
-	for _, it := range slices.Backward(prob.ranked) {
-		if early[it.want] = booked; !it.hasChoice() {
-			booked = slices.Clone(booked)
-			for gpu, need := range it.need {
-				booked[gpu] += need
-			}
+// classes gives one number to the GPUs that no item can tell apart, but for what they have free.
+// Of those with the same free, a search needs to try only one.
+func (prob problem) classes() []int {
+	classes := make([]int, len(prob.free))
+	for gpu := range classes {
+		differs := func(it *item) bool {
+			first := classes[gpu]
+			return it.memory[gpu] != it.memory[first] || (it.count > 1 && it.memory[gpu] > 0 && prob.groups[gpu] != prob.groups[first])
+		}
+		for slices.ContainsFunc(prob.items, differs) {
+			classes[gpu]++
 		}
 	}
-	return func(it *item, gpu int, free booking.Load) int64 {
-		free.Memory += early[it.want][gpu]
-		if spread {
-			return -int64(free.Memory)
-		}
-		return int64(free.Memory)
-	}
+	return classes
 }

@@ -30,15 +30,15 @@ func cut(r *rand.Rand, whole, parts, unit, least int) []int {
 	return sizes
 }
 
-// tightPod is a kind of pod that is known to fit, as it is made by cutting up the node's GPUs.
-type tightPod struct {
+// fullPod is a kind of pod that is known to fit, as it is made by cutting up the node's GPUs.
+type fullPod struct {
 	node string
 	// Each GPU is cut into parts, which are multiples of unit MiB and take fill percent of it.
 	parts, unit, fill int
 	compute           bool
 }
 
-func (k tightPod) draw(t testing.TB, gpus []booking.GPU, seed uint64) Ask {
+func (k fullPod) draw(t testing.TB, gpus []booking.GPU, seed uint64) Ask {
 	r := rand.New(rand.NewPCG(seed, 0))
 	var keys []string
 	for g, gpu := range gpus {
@@ -53,8 +53,8 @@ func (k tightPod) draw(t testing.TB, gpus []booking.GPU, seed uint64) Ask {
 	return askFor(t, strings.Join(keys, " "))
 }
 
-func TestTightPodsThatFitAreGranted(t *testing.T) {
-	for _, kind := range []tightPod{
+func TestPodsThatFillTheNodeAreGranted(t *testing.T) {
+	for _, kind := range []fullPod{
 		{"l4x4", 4, 1, 100, true},
 		{"l4x4", 8, 1, 100, true},
 		{"h100x8", 2, 1, 100, true},
@@ -94,7 +94,7 @@ func memoryFrom(base int) func(int) string {
 	return func(i int) string { return fmt.Sprintf("memory=%dMi", base+i) }
 }
 
-func TestPodsThatTrapAPlainSearchGetTheirAnswer(t *testing.T) {
+func TestPodsThatAreHardForBacktrackingGetTheirAnswer(t *testing.T) {
 	h100s := loadNode(t, "h100x8")
 	first := "uuid=" + h100s.GPUs[0].UUID
 	firstTwo := first + "," + h100s.GPUs[1].UUID + " gpus=1"
@@ -132,15 +132,15 @@ func TestPodsThatTrapAPlainSearchGetTheirAnswer(t *testing.T) {
 	}
 }
 
-// puzzle is a pod that fills the node to the last MiB, with this many shares on each GPU.
-func puzzle(t testing.TB, gpus []booking.GPU, parts int) Ask {
-	return tightPod{parts: parts, unit: 1, fill: 100, compute: true}.draw(t, gpus, 2)
+// exactPod is a pod that fills the node to the last MiB, with this many shares on each GPU.
+func exactPod(t testing.TB, gpus []booking.GPU, parts int) Ask {
+	return fullPod{parts: parts, unit: 1, fill: 100, compute: true}.draw(t, gpus, 2)
 }
 
-func TestAPuzzleIsTooComplex(t *testing.T) {
+func TestAnExactFitOf64SharesIsTooComplex(t *testing.T) {
 	cfg := config.Default()
 	gpus := Layout(loadNode(t, "h100x8"), cfg)
-	_, err := Place(gpus, cfg, puzzle(t, gpus, 8))
+	_, err := Place(gpus, cfg, exactPod(t, gpus, 8))
 	require.ErrorContains(t, err, "mpshare: too-complex: the pod's 64 shares ask for 651448Mi and compute 800 in all")
 }
 
@@ -157,7 +157,7 @@ func BenchmarkPlace(b *testing.B) {
 	}{
 		{"usual", h100s, askFor(b, "memory=4Gi compute=25"), ""},
 		{"64-containers", h100s, askFor(b, many("a", 64, memoryFrom(9000))), ""},
-		{"worst-8-gpus", h100s, puzzle(b, h100s, 8), refusal.TooComplex},
+		{"worst-8-gpus", h100s, exactPod(b, h100s, 8), refusal.TooComplex},
 		{"worst-56-mig", migs, askFor(b, many("a", 64, func(i int) string {
 			return fmt.Sprintf("memory=%dMi gpus=3 compute=%d", 1920+i*30, 20+i*7%19)
 		})), refusal.TooComplex},
