@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"bufio"
 	"encoding/json"
 	"fmt"
 	"os/exec"
@@ -49,8 +50,12 @@ func spawnClient(n *harness.Node, app *harness.Instance, command string) {
 func hostClient(t *testing.T, n *harness.Node, args ...string) (pid int, end func()) {
 	t.Helper()
 	client := exec.CommandContext(t.Context(), harness.Path("bin/simulator/gpu-client"), append(args, "--hold", "inf")...)
+	output, err := client.StdoutPipe()
+	require.NoError(t, err)
 	require.NoError(t, client.Start())
-	n.Until("the host's client is on a GPU", func() bool { return memoryOf(t, n, client.Process.Pid) > 300 })
+	_, err = bufio.NewReader(output).ReadString('\n')
+	require.NoError(t, err, "the host's client ended before it had allocated")
+	require.Positive(t, memoryOf(t, n, client.Process.Pid))
 	return client.Process.Pid, func() {
 		require.NoError(t, client.Process.Kill())
 		require.Error(t, client.Wait())

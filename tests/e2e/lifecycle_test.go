@@ -5,7 +5,6 @@ package e2e
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -94,8 +93,16 @@ func TestGateRefusesASpecThatLostItsGrant(t *testing.T) {
 		// With this spec the runtime adds no device node, as it would not with CDI turned off.
 		spec := `{"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": [{"name": "` + n.Status().GPUs[0].UUID + `",
 			"containerEdits": {"env": ["EMPTY=1"]}}]}`
-		require.NoError(t, os.WriteFile("/run/cdi/next", []byte(spec), 0o644))
-		require.NoError(t, os.Rename("/run/cdi/next", strings.TrimSpace(n.Must("sh", "-c", "ls /run/cdi/nvidia*"))))
+		// The last folder wins in containerd, and mpsd doesn't read it.
+		const dropIn = `version = 3
+[plugins."io.containerd.cri.v1.runtime"]
+cdi_spec_dirs = ["/etc/cdi", "/var/run/cdi", "/run/other-cdi"]
+`
+		require.NoError(t, os.Mkdir("/run/other-cdi", 0o755))
+		require.NoError(t, os.WriteFile("/run/other-cdi/empty.json", []byte(spec), 0o644))
+		require.NoError(t, os.WriteFile("/etc/containerd/conf.d/other-cdi.toml", []byte(dropIn), 0o644))
+		n.Restart(harness.Containerd)
+		n.AwaitReady()
 
 		n.Eventually(func(c *assert.CollectT) {
 			pod := smallPods(n)()

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -11,12 +12,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/tests/harness"
 )
 
@@ -61,7 +65,39 @@ func promQuery(t require.TestingT, expression string) []series {
 	return reply.Data.Result
 }
 
-// startPrometheus runs it on the shipped config and rules, only faster.
+type alertRule struct{ Alert, Expr string }
+
+func alertRules(t *testing.T) []alertRule {
+	var file struct{ Groups []struct{ Rules []alertRule } }
+	require.NoError(t, yaml.Unmarshal([]byte(checkoutFile(t, "configs/prometheus/alerts.yaml")), &file))
+	require.Len(t, file.Groups, 1)
+	require.NotEmpty(t, file.Groups[0].Rules)
+	return file.Groups[0].Rules
+}
+
+type dashboardPanel struct {
+	Title   string
+	Targets []struct{ Expr, LegendFormat string }
+}
+
+// selectAll fills in the dashboard's variables.
+var selectAll = strings.NewReplacer("$instance", ".*", "$gpu", ".*", "$namespace", ".*", "$__rate_interval", "1m")
+
+func dashboardPanels(t *testing.T) []dashboardPanel {
+	var dashboard struct{ Panels []dashboardPanel }
+	require.NoError(t, json.Unmarshal([]byte(checkoutFile(t, "configs/grafana/mpshare.json")), &dashboard))
+	return dashboard.Panels
+}
+
+// dashboardQuery returns the first query of the panel with that title.
+func dashboardQuery(t *testing.T, title string) string {
+	panels := dashboardPanels(t)
+	i := slices.IndexFunc(panels, func(p dashboardPanel) bool { return p.Title == title })
+	require.NotEqual(t, -1, i, "the dashboard has no panel %q", title)
+	return selectAll.Replace(panels[i].Targets[0].Expr)
+}
+
+// startPrometheus starts Prometheus with the shipped config and rules, and a shorter scrape interval.
 func startPrometheus(t *testing.T, n *harness.Node) {
 	dir := t.TempDir()
 	config := strings.ReplaceAll(checkoutFile(t, "configs/prometheus/prometheus.yaml"), "15s", "500ms")
@@ -78,29 +114,39 @@ func startPrometheus(t *testing.T, n *harness.Node) {
 
 func TestAlertRules(t *testing.T) {
 	t.Parallel()
-	for _, args := range [][]string{{"check", "config", "--lint=all", "--lint-fatal", "prometheus.yaml"}, {"test", "rules", "alerts_test.yaml"}} {
+	for _, args := range [][]string{
+		{"check", "config", "--lint=all", "--lint-fatal", "prometheus.yaml"},
+		{"test", "rules", "alerts_test.yaml"},
+	} {
 		promtool := exec.Command(prometheusTool(t, "promtool"), args...)
 		promtool.Dir = harness.Path("configs/prometheus")
 		out, err := promtool.CombinedOutput()
 		require.NoError(t, err, "%s", out)
 	}
-	for _, alert := range regexp.MustCompile(`alert: (\w+)`).FindAllStringSubmatch(checkoutFile(t, "configs/prometheus/alerts.yaml"), -1) {
-		assert.Contains(t, checkoutFile(t, "configs/prometheus/alerts_test.yaml"), "alertname: "+alert[1]+"\n")
-		assert.Contains(t, checkoutFile(t, "docs/monitoring.md"), "`"+alert[1]+"`")
+	for _, rule := range alertRules(t) {
+		assert.Contains(t, checkoutFile(t, "configs/prometheus/alerts_test.yaml"), "alertname: "+rule.Alert+"\n")
+		assert.Contains(t, checkoutFile(t, "docs/monitoring.md"), "`"+rule.Alert+"`")
 	}
+}
+
+func TestAlertsAndDashboardAllowTheWatchdogsSlack(t *testing.T) {
+	slack := fmt.Sprintf(" + %d * 2^20", booking.Slack)
+	assert.Contains(t, checkoutFile(t, "configs/prometheus/alerts.yaml"), "mpshare_share_memory_booked_bytes"+slack)
+	assert.Contains(t, dashboardQuery(t, "Shares over their booking"), slack)
+	assert.Contains(t, dashboardQuery(t, "Used of booked"), slack)
 }
 
 func TestPrometheusScrapesANode(t *testing.T) {
 	onNode(t, harness.Options{GPUs: "l4x4"}, func(t *testing.T, n *harness.Node) {
 		startPrometheus(t, n)
 		web := runClient(askingPod(n, "web", "memory=4Gi", "compute=25"), "3Gi")
-		spawnClient(n, askingPod(n, "greedy", "memory=1Gi").Run(harness.Container{}), "env -u CUDA_MPS_PINNED_DEVICE_MEM_LIMIT gpu-client --alloc 2Gi")
+		spawnClient(n, askingPod(n, "greedy", "memory=1Gi").Run(harness.Container{}), unlimited+" --alloc 2Gi")
 		_, err := askingPod(n, "huge", "memory=400Gi").TryCreate(harness.Container{})
 		require.Error(t, err)
 
 		for expression, want := range map[string]string{
 			`mpshare_share_memory_booked_bytes{namespace="default", pod="web", gpu="0"} / 2^20`: "4096",
-			`mpshare_share_memory_used_bytes{pod="web"} / 2^20`:                                 "3372",
+			`mpshare_share_memory_used_bytes{pod="web"} / 2^20`:                                 "3153",
 			`mpshare_share_compute_ceiling_ratio{pod="web"}`:                                    "0.25",
 			`mpshare_gpu_memory_booked_bytes{gpu="0"} / 2^20`:                                   "5120",
 			`mpshare_gpu_clients{gpu="0"}`:                                                      "2",
@@ -120,7 +166,8 @@ func TestPrometheusScrapesANode(t *testing.T) {
 			lint := n.ExecInput(scrape, prometheusTool(t, "promtool"), "check", "metrics")
 			require.Zero(t, lint.Code, lint)
 			page := checkoutFile(t, "docs/monitoring.md")
-			for _, name := range regexp.MustCompile(`mpshare_\w+`).FindAllString(checkoutFile(t, "configs/prometheus/alerts.yaml")+page, -1) {
+			rules := checkoutFile(t, "configs/prometheus/alerts.yaml")
+			for _, name := range regexp.MustCompile(`mpshare_\w+`).FindAllString(rules+page, -1) {
 				assert.Regexp(t, `\b`+name+`\b`, scrape)
 			}
 			for _, family := range regexp.MustCompile(`# TYPE (mpshare_\w+)`).FindAllStringSubmatch(scrape, -1) {
@@ -129,21 +176,15 @@ func TestPrometheusScrapesANode(t *testing.T) {
 		})
 
 		n.Subtest("every query of the dashboard has data", func(t *testing.T, n *harness.Node) {
-			var dashboard struct {
-				Panels []struct {
-					Targets []struct{ Expr, LegendFormat string }
-				}
-			}
-			require.NoError(t, json.Unmarshal([]byte(checkoutFile(t, "configs/grafana/mpshare.json")), &dashboard))
-			all := strings.NewReplacer("$instance", ".*", "$gpu", ".*", "$namespace", ".*", "$__rate_interval", "1m")
 			queries := 0
-			for _, panel := range dashboard.Panels {
+			for _, panel := range dashboardPanels(t) {
 				for _, target := range panel.Targets {
 					queries++
-					n.Eventually(func(c *assert.CollectT) { assert.NotEmpty(c, promQuery(c, all.Replace(target.Expr)), target.Expr) })
+					query := selectAll.Replace(target.Expr)
+					n.Eventually(func(c *assert.CollectT) { assert.NotEmpty(c, promQuery(c, query), query) })
 					for _, label := range regexp.MustCompile(`{{(\w+)}}`).FindAllStringSubmatch(target.LegendFormat, -1) {
 						if label[1] != "container" { // A pod's share has none.
-							assert.Contains(t, promQuery(t, all.Replace(target.Expr))[0].Metric, label[1], target.Expr)
+							assert.Contains(t, promQuery(t, query)[0].Metric, label[1], query)
 						}
 					}
 				}

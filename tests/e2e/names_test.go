@@ -25,8 +25,8 @@ func TestNamesStayText(t *testing.T) {
 		run     = "run" + process + "\xff"
 	)
 	assertText := func(t assert.TestingT, where, output string) {
-		for _, acting := range []string{"\nFORGED", "\x1b[9m", "\a", "\u202e"} {
-			assert.NotContains(t, output, acting, where)
+		for _, control := range []string{"\nFORGED", "\x1b[9m", "\a", "\u202e"} {
+			assert.NotContains(t, output, control, where)
 		}
 	}
 	onNode(t, harness.Options{GPUs: "l4x4", Config: "enforcement: strict"}, func(t *testing.T, n *harness.Node) {
@@ -37,7 +37,8 @@ func TestNamesStayText(t *testing.T) {
 		// One process keeps a GPU out of the pool, one is outside any share, and one is ended.
 		withoutMpshare(n, func() { startHostJob(t, n, program, "--device", "3", "--hold", "inf").await("allocated=") })
 		startHostJob(t, n, program, "--graphics", "--alloc", "1Gi", "--hold", "inf").await("allocated=")
-		app := askingPod(n, pod, "memory=1Gi").RunEventually(harness.Container{Mounts: []harness.Mount{{From: "/usr/local/bin", To: "/host"}}})
+		mounts := []harness.Mount{{From: "/usr/local/bin", To: "/host"}}
+		app := askingPod(n, pod, "memory=1Gi").RunEventually(harness.Container{Mounts: mounts})
 		app.Exec("env", "-u", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "/host/"+process, "--alloc", "2Gi", "--hold", "inf")
 		app.AwaitLog("mpshare: overrun: ")
 		startHostJob(t, n, "mpshare", "run", "--memory=1Gi", "--name", run, "gpu-client", "--hold", "inf").await("allocated=")

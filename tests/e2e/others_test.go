@@ -78,9 +78,9 @@ func TestHostProcessKeepsItsGPU(t *testing.T) {
 		pod := askingPod(n, "web", "memory=8Gi")
 		assert.Equal(t, gpus[1].UUID, grantedGPUs(pod.RunEventually(harness.Container{})))
 		n.Eventually(func(c *assert.CollectT) {
-			assert.Contains(c, n.Must("mpshare", "status"), "is in no share and uses 20780Mi")
+			assert.Contains(c, n.Must("mpshare", "status"), "is in no share and uses 20721Mi")
 		})
-		assert.EqualValues(t, 20780, memoryOf(t, n, pid))
+		assert.EqualValues(t, 20721, memoryOf(t, n, pid))
 		assert.Equal(t, defaultMode, computeModes(t, n)[0])
 
 		end()

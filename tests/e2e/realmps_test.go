@@ -37,7 +37,8 @@ func TestNVIDIAsLibcudaReachesNVIDIAsDaemon(t *testing.T) {
 				}})
 
 				simulated := n.Status().Pools[0].DaemonPID
-				n.Must("sh", "-c", "cp -L --remove-destination $0/bin/* /usr/bin && cp -L --remove-destination $0/lib/libcuda.so.1 /usr/lib/x86_64-linux-gnu", nvidia)
+				n.Must("sh", "-c", "cp -L --remove-destination $0/bin/* /usr/bin && "+
+					"cp -L --remove-destination $0/lib/libcuda.so.1 /usr/lib/x86_64-linux-gnu", nvidia)
 				signal(t, simulated, syscall.SIGKILL)
 				pool := n.AwaitStatus(func(c *assert.CollectT, status api.Status) {
 					assert.Contains(c, status.Problem, "no CUDA-capable device is detected")

@@ -13,9 +13,19 @@ import (
 	"mpshare.dev/mpshare/tests/harness"
 )
 
-const unlimited = "env -u CUDA_MPS_PINNED_DEVICE_MEM_LIMIT gpu-client"
+const (
+	unlimited      = "env -u CUDA_MPS_PINNED_DEVICE_MEM_LIMIT gpu-client"
+	overrunWarning = "uses more memory than it booked"
+)
 
-// awaitUse waits until the watchdog has seen a pod use this much. Each simulated context takes 300Mi.
+// What NVML counts for a simulated client beside its allocations: a context, which grows with the SMs, and the excess.
+const (
+	t4ClientMiB          = 175 + nvmlExcessMiB
+	halfT4ClientMiB      = 101 + nvmlExcessMiB
+	halfRTX4090ClientMiB = 263 + nvmlExcessMiB
+)
+
+// awaitUse waits until the watchdog has seen a pod use this much.
 func awaitUse(n *harness.Node, pod string, used size.MiB) api.Status {
 	return n.AwaitStatus(func(c *assert.CollectT, status api.Status) {
 		require.NotEmpty(c, shareOf(status, pod).Slices)
@@ -23,8 +33,8 @@ func awaitUse(n *harness.Node, pod string, used size.MiB) api.Status {
 	})
 }
 
-// awaitAnotherLook returns once the watchdog has looked twice more, and so has acted on all that was there before.
-func awaitAnotherLook(t *testing.T, n *harness.Node) {
+// awaitWatchdogPolls returns once the watchdog has polled twice more, and so has acted on all that was there before.
+func awaitWatchdogPolls(t *testing.T, n *harness.Node) {
 	t.Helper()
 	pid, end := hostClient(t, n, "--graphics", "--alloc", "16Mi")
 	outsiders := func(status api.Status) (pids []int) {
@@ -48,7 +58,10 @@ func TestOverrunIntoANeighboursBookingIsEnded(t *testing.T) {
 			left   size.MiB
 		}{
 			{"it unsets its limit", nil, unlimited + " --busy --alloc 20Gi", 0},
-			{"three processes each stay under it", []string{"gpu-client --alloc 5Gi", "gpu-client --alloc 5Gi"}, "gpu-client --busy --alloc 5Gi", 2 * 5420},
+			{
+				"three processes each stay under it", []string{"gpu-client --alloc 5Gi", "gpu-client --alloc 5Gi"},
+				"gpu-client --busy --alloc 5Gi", 2 * (5120 + halfRTX4090ClientMiB),
+			},
 			{"it uses Vulkan", nil, "gpu-client --graphics --alloc 20Gi", 0},
 		} {
 			n.Subtest(tc.name, func(t *testing.T, n *harness.Node) {
@@ -63,7 +76,7 @@ func TestOverrunIntoANeighboursBookingIsEnded(t *testing.T) {
 				assert.Equal(t, 1, shareOf(status, "greedy").Overruns)
 				assert.Contains(t, n.Must("mpshare", "status"), "but booked 12218Mi")
 				assert.True(t, greedy.Running(), "only the process is ended")
-				neighbour.Must("gpu-client", "--alloc", "10894Mi") // All the rest of its 12218Mi.
+				neighbour.Must("gpu-client", "--alloc", "10968Mi") // All the rest of its 12218Mi.
 				requireUninterrupted(t, n, neighbour)
 				greedy.Pod.Remove()
 			})
@@ -78,14 +91,14 @@ func TestProtectLeavesAnOverrunUntilItsRoomIsBooked(t *testing.T) {
 		pod := askingPod(n, "greedy", "memory=6Gi")
 		first := runClient(pod, "5Gi")
 		second := pod.Run(harness.Container{Name: "second", Command: []string{"gpu-client", "--alloc", "5Gi", "--hold", "inf"}})
-		awaitUse(n, "greedy", 2*5420)
+		awaitUse(n, "greedy", 2*(5120+t4ClientMiB))
 		askingPod(n, "small", "memory=4Gi").Run(harness.Container{})
-		awaitAnotherLook(t, n)
+		awaitWatchdogPolls(t, n)
 		requireUninterrupted(t, n, second)
 
 		askingPod(n, "late", "memory=4Gi").Run(harness.Container{})
 		assert.Contains(t, second.Wait().Stdout, "other shares have booked that room")
-		awaitAnotherLook(t, n)
+		awaitWatchdogPolls(t, n)
 		requireUninterrupted(t, n, first)
 	})
 }
@@ -96,15 +109,15 @@ func TestEnforcementModes(t *testing.T) {
 		neighbour.Run(harness.Container{})
 		greedy := askingPod(n, "greedy", "fraction=0.5").Run(harness.Container{})
 		spawnClient(n, greedy, unlimited+" --alloc 10Gi")
-		awaitUse(n, "greedy", 10540)
-		awaitAnotherLook(t, n)
-		assert.Empty(t, awaitUse(n, "greedy", 10540).Ended)
-		assert.Contains(t, n.Log(harness.MPSD), "uses more memory than it booked")
+		awaitUse(n, "greedy", 10240+halfT4ClientMiB)
+		awaitWatchdogPolls(t, n)
+		assert.Empty(t, awaitUse(n, "greedy", 10240+halfT4ClientMiB).Ended)
+		assert.Contains(t, n.Log(harness.MPSD), overrunWarning)
 
 		neighbour.Remove()
 		n.Fault("process-memory-unknown")
 		n.Reconfigure("enforcement: strict")
-		awaitAnotherLook(t, n)
+		awaitWatchdogPolls(t, n)
 		status := n.Status()
 		assert.Empty(t, status.Ended, "unknown use ends nobody")
 		assert.Nil(t, shareOf(status, "greedy").Slices[0].UsedMiB)
