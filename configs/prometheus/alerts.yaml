@@ -49,8 +49,9 @@ groups:
           summary: mpsd on {{ $labels.instance }} has ended processes ({{ $labels.cause }}).
           description: The last lines of `mpshare status` say whose and why.
 
+      # NVML reads a little over a share's limit, so this allows the same 8 MiB as the watchdog.
       - alert: MpshareShareOverBooking
-        expr: mpshare_share_memory_used_bytes > mpshare_share_memory_booked_bytes
+        expr: mpshare_share_memory_used_bytes > mpshare_share_memory_booked_bytes + 8 * 2^20
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -73,8 +74,9 @@ groups:
           summary: Booking on {{ $labels.instance }} is slow.
           description: The NRI plugin refuses a container after 500 ms. Check that mpsd gets enough CPU.
 
+      # A GPU takes no more shares than clients, so one client for each share always fits.
       - alert: MpshareClientsNearLimit
-        expr: mpshare_gpu_clients >= 44
+        expr: mpshare_gpu_clients >= 44 unless mpshare_gpu_clients <= mpshare_gpu_shares
         for: 10m
         labels: {severity: warning}
         annotations:

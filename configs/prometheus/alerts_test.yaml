@@ -93,12 +93,16 @@ tests:
               summary: mpsd on a has ended processes (overrun).
               description: The last lines of `mpshare status` say whose and why.
 
-  - name: using all of a booking is no overrun
+  - name: a share is over its 4096 MiB at 4105, and not at 4096, 4098 or 4104
     input_series:
-      - {series: 'mpshare_share_memory_used_bytes{namespace="lab", pod="greedy"}', values: 5x30}
-      - {series: 'mpshare_share_memory_booked_bytes{namespace="lab", pod="greedy"}', values: 4x30}
-      - {series: 'mpshare_share_memory_used_bytes{namespace="lab", pod="full"}', values: 4x30}
-      - {series: 'mpshare_share_memory_booked_bytes{namespace="lab", pod="full"}', values: 4x30}
+      - {series: 'mpshare_share_memory_used_bytes{namespace="lab", pod="greedy"}', values: 4304404480x30}
+      - {series: 'mpshare_share_memory_booked_bytes{namespace="lab", pod="greedy"}', values: 4294967296x30}
+      - {series: 'mpshare_share_memory_used_bytes{namespace="lab", pod="full"}', values: 4294967296x30}
+      - {series: 'mpshare_share_memory_booked_bytes{namespace="lab", pod="full"}', values: 4294967296x30}
+      - {series: 'mpshare_share_memory_used_bytes{namespace="lab", pod="as-nvml-reads"}', values: 4297064448x30}
+      - {series: 'mpshare_share_memory_booked_bytes{namespace="lab", pod="as-nvml-reads"}', values: 4294967296x30}
+      - {series: 'mpshare_share_memory_used_bytes{namespace="lab", pod="at-the-slack"}', values: 4303355904x30}
+      - {series: 'mpshare_share_memory_booked_bytes{namespace="lab", pod="at-the-slack"}', values: 4294967296x30}
     alert_rule_test:
       - {alertname: MpshareShareOverBooking, eval_time: 9m}
       - alertname: MpshareShareOverBooking
@@ -141,10 +145,14 @@ tests:
               summary: Booking on a is slow.
               description: The NRI plugin refuses a container after 500 ms. Check that mpsd gets enough CPU.
 
-  - name: 43 clients leave room
+  - name: 43 clients leave room, and 48 shares may have a client each
     input_series:
       - {series: 'mpshare_gpu_clients{instance="a", gpu="0"}', values: 44x30}
       - {series: 'mpshare_gpu_clients{instance="a", gpu="1"}', values: 43x30}
+      - {series: 'mpshare_gpu_clients{instance="a", gpu="2"}', values: 48x30}
+      - {series: 'mpshare_gpu_shares{instance="a", gpu="0"}', values: 43x30}
+      - {series: 'mpshare_gpu_shares{instance="a", gpu="1"}', values: 1x30}
+      - {series: 'mpshare_gpu_shares{instance="a", gpu="2"}', values: 48x30}
     alert_rule_test:
       - {alertname: MpshareClientsNearLimit, eval_time: 9m}
       - alertname: MpshareClientsNearLimit
