@@ -13,7 +13,8 @@ var bareProbes = slices.Concat([]probe{
 }, facts(
 	probe{name: "time-slicing", claim: "Without MPS, two processes' kernels take turns.", run: timeSlicing},
 	probe{name: "no-daemon-no-limit", claim: "A client that finds no daemon runs, with no limits.", run: noDaemonNoLimit},
-	probe{name: "one-uid-at-a-time", claim: "Without multi-user mode, another uid's client waits until the first's have gone.", run: oneUIDAtATime},
+	probe{name: "one-uid-at-a-time", claim: "Without multi-user mode, a second uid waits for the first to leave.", run: oneUIDAtATime},
+	probe{name: "daemon-limit", claim: "A daemon's limit binds, unless the client's names an unseen device.", run: daemonLimit},
 ))
 
 func kernelsRun(t *trial) (bool, string) {
@@ -38,13 +39,24 @@ func (t *trial) needSharedMode() {
 func noDaemonNoLimit(t *trial) (bool, string) {
 	c := t.connect(t.bareLaunch().with(envLimit, "0=1024M").with(envCeiling, "25"))
 	over := c.try("alloc", 2048)
-	return !over.failed() && c.context.SMs == t.bare.SMs, fmt.Sprintf("2048Mi under a limit of 1024Mi: %s; %d SMs at 25%%", over, c.context.SMs)
+	return !over.failed() && c.context.SMs == t.bare.SMs,
+		fmt.Sprintf("2048Mi under a limit of 1024Mi: %s; %d SMs at 25%%", over, c.context.SMs)
 }
 
 func plainMPS(t *trial) (bool, string) {
 	l, stop := t.startPlainMPS()
 	defer stop()
 	return t.connect(l.with(envLimit, "0=2048M")).limitBinds(2048)
+}
+
+func daemonLimit(t *trial) (bool, string) {
+	l, stop := t.startPlainMPS("set_default_device_pinned_mem_limit 0 2G")
+	defer stop()
+	unset := t.connect(l).try("alloc", 3072)
+	higher := t.connect(l.with(envLimit, "0=4096M")).try("alloc", 3072)
+	unseen := t.connect(l.with(envLimit, "0=4096M,1=4096M")).try("alloc", 3072)
+	return unset.Code == cudaOutOfMemory && higher.Code == cudaOutOfMemory && !unseen.failed(),
+		fmt.Sprintf("3Gi under the daemon's 2Gi: %s; with a higher limit: %s; with one for device 1 too: %s", unset, higher, unseen)
 }
 
 func oneUIDAtATime(t *trial) (bool, string) {

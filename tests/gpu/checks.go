@@ -15,6 +15,10 @@ import (
 const (
 	// contextAllowance is more than any CUDA context is known to take.
 	contextAllowance size.MiB = 1024
+	// frameworkExtra is how much more than a bare context PyTorch takes on a whole H200, once cuBLAS and cuDNN have run.
+	frameworkExtra size.MiB = 685 - 514
+	// gpuPage is the step in which the driver hands out memory.
+	gpuPage size.MiB = 2
 	// smPair is the step in which MPS hands out SMs.
 	smPair = 2
 	nobody = "65534"
@@ -24,7 +28,8 @@ const (
 var shareChecks = []probe{
 	{name: "compute-mode", claim: "The compute mode is exclusive, or with -leave-compute-mode as it was.", run: computeMode},
 	{name: "memory-limit", claim: "A client can allocate within its share, and not past it.", run: memoryLimit},
-	{name: "granted-fraction", claim: "MPSHARE_GRANTED_FRACTION of the card can be allocated.", run: grantedFraction},
+	{name: "granted-fraction", claim: "MPSHARE_GRANTED_FRACTION of the card fits beside PyTorch's context.", run: grantedFraction},
+	{name: "small-share", claim: "A share of 512Mi has room for PyTorch's context.", run: smallShare},
 	{name: "ceiling-seen", claim: "A client is told of no more SMs than its ceiling.", run: ceilingSeen},
 	{name: "ceiling-binds", claim: "A client's kernels run on no more SMs than its ceiling.", run: ceilingBinds},
 	{name: "least-ceiling", claim: "The smallest share of compute, at low priority, runs kernels.", run: leastCeiling},
@@ -70,15 +75,27 @@ func memoryLimit(t *trial) (bool, string) {
 	return t.connect(t.book(t.unit(), "compute=25").launch).limitBinds(t.unit())
 }
 
+// grantedFraction holds if a framework, whose context is larger than the kit's, could allocate the fraction.
 func grantedFraction(t *trial) (bool, string) {
-	s := t.book(t.unit())
-	c := t.connect(s.launch)
-	fraction, err := strconv.ParseFloat(s.env["MPSHARE_GRANTED_FRACTION"], 64)
-	t.ok(err)
-	want := size.MiB(fraction * float64(c.context.Total))
-	got := c.must("fill", int64(t.unit())).Filled
-	return min(got, c.context.Free) >= want,
-		fmt.Sprintf("%g of %s is %s; of a share of %s, %s was free and %s could be had", fraction, c.context.Total, want, t.unit(), c.context.Free, got)
+	held, saw := true, ""
+	for _, keys := range [][]string{nil, {"compute=25"}} {
+		s := t.book(t.unit(), keys...)
+		c := t.connect(s.launch)
+		fraction, err := strconv.ParseFloat(s.env["MPSHARE_GRANTED_FRACTION"], 64)
+		t.ok(err)
+		want := size.MiB(fraction * float64(c.context.Total))
+		got := min(c.context.Free, c.must("fill", int64(t.unit())).Filled)
+		held = held && got >= want+frameworkExtra
+		saw += fmt.Sprintf("at %d SMs, %g of the card is %s, and %s could be had; ", c.context.SMs, fraction, want, got)
+	}
+	return held, saw + fmt.Sprintf("the share is %s, and PyTorch needs %s beside the fraction", t.unit(), frameworkExtra)
+}
+
+func smallShare(t *trial) (bool, string) {
+	const memory size.MiB = 512
+	c := t.connect(t.book(memory).launch)
+	got := c.must("fill", int64(memory)).Filled
+	return got >= frameworkExtra, fmt.Sprintf("on %d SMs, %s could be had; PyTorch needs %s", c.context.SMs, got, frameworkExtra)
 }
 
 // quarter is the most SMs that a ceiling of 25% may come to.
@@ -122,7 +139,7 @@ func useReported(t *trial) (bool, string) {
 	return held, saw + fmt.Sprintf("NVML's MPS list is %v, and its compute list %v", view.MPS, view.Compute)
 }
 
-// alsoInfers adds kernels to a check that means something without them, and says whether they ran.
+// alsoInfers runs kernels if the driver can, and describes the outcome.
 func (c *client) alsoInfers() string {
 	loaded := c.try("load")
 	if loaded.Code == cudaNotSupported {

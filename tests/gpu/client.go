@@ -49,7 +49,8 @@ type launch struct {
 // with sets a variable, or unsets it if the value is empty.
 func (l launch) with(name, value string) launch {
 	l.env = maps.Clone(l.env)
-	if delete(l.env, name); value != "" {
+	delete(l.env, name)
+	if value != "" {
 		l.env[name] = value
 	}
 	return l

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -14,12 +15,13 @@ import (
 // disruptiveProbes may crash a client, fault the server or leave the GPU in need of a reset.
 var disruptiveProbes = slices.Concat(facts(
 	probe{name: "client-count", claim: "A GPU takes 48 clients, or 60 from driver 590, and the next gets error 808.", run: clientCount},
-	probe{name: "private-shm", claim: "A client with a /dev/shm of its own fails before driver 580, and works from then on.", run: privateShm},
+	probe{name: "private-shm", claim: "A client with a /dev/shm of its own works only from driver 580.", run: privateShm},
 	probe{name: "under-two-sms", claim: "A client whose percentage is under two SMs fails.", run: underTwoSMs},
+	probe{name: "xid-69", claim: "A client whose percentage is under two SMs raises Xid 69.", run: tooFewSMsRaiseXid},
 	probe{name: "terminate-is-safe", claim: "terminate_client in mid-kernel, then a kill, harms no neighbour.", run: terminateIsSafe},
 	probe{name: "daemon-death", claim: "A server and its clients outlive the control daemon.", run: daemonDeath},
 	probe{name: "kill-harms", claim: "Killing a client in mid-kernel harms a neighbour.", run: killHarms},
-	probe{name: "fault-spreads", claim: "A fatal fault hits a working neighbour; the server is in FAULT, and new clients get 807.", run: faultSpreads},
+	probe{name: "fault-spreads", claim: "A fatal fault hits a neighbour, and new clients get 807 from the server.", run: faultSpreads},
 ), []probe{
 	{name: "fault-recovery", claim: "After a fatal fault, mpsd brings the pool back by itself.", run: faultRecovery},
 })
@@ -27,12 +29,12 @@ var disruptiveProbes = slices.Concat(facts(
 // longKernel is long enough to be caught in the middle of.
 const longKernel = 2 * time.Second
 
-// withoutMpsd freezes mpsd, which would otherwise repair what a trial wants to look at.
-func (t *trial) withoutMpsd(look func()) {
+// withoutMpsd freezes mpsd, which would otherwise repair what a trial wants to observe.
+func (t *trial) withoutMpsd(observe func()) {
 	if t.err == nil {
 		t.mpsd.signal(syscall.SIGSTOP)
 		defer t.mpsd.signal(syscall.SIGCONT)
-		look()
+		observe()
 	}
 }
 
@@ -46,7 +48,8 @@ func clientCount(t *trial) (bool, string) {
 	var last reply
 	count := 0
 	for ; count <= want+16; count++ {
-		if last = t.spawn(s.launch).tryContext(); last.failed() {
+		last = t.spawn(s.launch).tryContext()
+		if last.failed() {
 			break
 		}
 	}
@@ -73,6 +76,26 @@ func underTwoSMs(t *trial) (bool, string) {
 		result = c.try("infer", smallBatch, 100)
 	}
 	return result.failed(), fmt.Sprintf("at %d%% it saw %d SMs: %s", percent, c.context.SMs, result)
+}
+
+func tooFewSMsRaiseXid(t *trial) (bool, string) {
+	const want = "69"
+	var stdout transcript
+	cmd := t.command(t.ctx, t.program("nvml-probe"), digits(t.found.UUID), "xid")
+	cmd.Stdout = &stdout
+	watcher, err := start(cmd)
+	if !t.ok(err) {
+		return false, ""
+	}
+	defer watcher.reap()
+	t.eventually(func() bool { return stdout.String() != "" || !watcher.alive() })
+	if stdout.String() == "" {
+		t.skip("NVML reports no Xids for this device")
+	}
+	_, saw := underTwoSMs(t)
+	watcher.endsWithin(patience)
+	_, xid, _ := strings.Cut(stdout.String(), "\n")
+	return xid == want, fmt.Sprintf("%s; Xid: %s", saw, xid)
 }
 
 // busyPair returns a worker in the middle of a long kernel, and a neighbour whose work outlasts that.
@@ -103,7 +126,8 @@ func killHarms(t *trial) (held bool, saw string) {
 	t.withoutMpsd(func() {
 		c.signal(syscall.SIGKILL)
 		result := neighbour.receive()
-		held, saw = result.failed(), fmt.Sprintf("in one try, the neighbour: %s; the server: %q", result, t.mps("get_server_status", t.server()))
+		held = result.failed()
+		saw = fmt.Sprintf("in one try, the neighbour: %s; the server: %q", result, t.mps("get_server_status", t.server()))
 	})
 	return held, saw
 }
@@ -118,7 +142,8 @@ func daemonDeath(t *trial) (held bool, saw string) {
 		t.ok(daemon.Signal(syscall.SIGKILL))
 		wait.Sleep(t.ctx, time.Second) // For the server to notice.
 		result := c.try("alloc", 64)
-		held, saw = server.Alive() && !result.failed(), fmt.Sprintf("a second later, server alive %t; the client: %s", server.Alive(), result)
+		held = server.Alive() && !result.failed()
+		saw = fmt.Sprintf("a second later, server alive %t; the client: %s", server.Alive(), result)
 		stopClients(c)
 	})
 	t.eventually(func() bool { return !server.Alive() }) // mpsd replaces both.
@@ -129,7 +154,8 @@ func daemonDeath(t *trial) (held bool, saw string) {
 func faultBeside(c, neighbour *client) (own, theirs reply) {
 	neighbour.send("infer", smallBatch, longKernel.Milliseconds())
 	wait.Sleep(c.t.ctx, longKernel/8)
-	if own = c.try("fault"); !own.failed() {
+	own = c.try("fault")
+	if !own.failed() {
 		c.t.skip("the illegal write caused no fault")
 	}
 	return own, neighbour.receive()

@@ -11,22 +11,16 @@ import (
 	"mpshare.dev/mpshare/internal/edits"
 )
 
-// mpsFacts are what NVIDIA's documents and users' reports say of MPS, and what the simulator therefore does.
+// mpsFacts are how the simulator's MPS behaves, after a real H200, NVIDIA's documents and users' reports.
 var mpsFacts = facts(
 	probe{name: "server-active", claim: "A started server is ACTIVE, and logged as Ready.", run: serverActive},
 	probe{name: "multi-user", claim: "Drivers from 555 on take a multi-user flag.", run: multiUser},
-	probe{name: "context-counts", claim: "The context counts against the limit, and takes at most 512Mi.", run: contextCounts},
-	probe{name: "total-is-card", claim: "A client is told the whole card as its total, and its limit's remainder as free.", run: totalIsCard},
-	probe{name: "limit-per-process", claim: "Each process has the whole limit to itself.", run: limitPerProcess},
-	probe{name: "uuid-key", claim: "A limit that is keyed by UUID silently does nothing.", run: uuidKey},
-	probe{name: "own-device-numbers", claim: "A client can see one of the server's GPUs, and its limit calls that one 0.", run: ownDeviceNumbers},
-	probe{name: "no-device-variable", claim: "A client without CUDA_VISIBLE_DEVICES, as in a container, has its limit.", run: noDeviceVariable},
-	probe{name: "rounds-down", claim: "The percentage of SMs rounds down.", run: roundsDown},
+	probe{name: "rounds-down", claim: "The percentage of SMs rounds down to an even number.", run: roundsDown},
 	probe{name: "named-shm", claim: "MPS keeps files in /dev/shm before driver 580, and none from then on.", run: namedShm},
 	probe{name: "pipe-untouched", claim: "A client adds nothing to the pipe directory.", run: pipeUntouched},
 	probe{name: "exclusive-mode", claim: "CUDA outside MPS is refused on an exclusive GPU that has a server.", run: exclusiveMode},
 	probe{name: "client-list", claim: "get_client_list prints pids, and ps a row for each under a header.", run: clientList},
-	probe{name: "terminate-client", claim: "terminate_client prints 0, and leaves an idle client alive with error 810.", run: terminateIdle},
+	probe{name: "terminate-client", claim: "terminate_client prints 0, and an idle client lives on with error 810.", run: terminateIdle},
 	probe{name: "defaults-wait", claim: "A new default doesn't reach a running server's clients.", run: defaultsWait},
 )
 
@@ -47,56 +41,11 @@ func multiUser(t *trial) (bool, string) {
 	return t.mpsd.pool.MultiUser, strings.TrimSpace(strings.ReplaceAll(string(line), "\x00", " "))
 }
 
-func contextCounts(t *trial) (bool, string) {
-	cost := func(keys ...string) int64 {
-		return int64(t.unit() - t.connect(t.book(t.unit(), keys...).launch).must("fill", int64(t.unit())).Filled)
-	}
-	whole, capped := cost(), cost("compute=10")
-	return whole > 2 && whole <= 512, fmt.Sprintf("it takes %dMi with no ceiling, and %dMi at 10%%", whole, capped)
-}
-
-func totalIsCard(t *trial) (bool, string) {
-	seen := t.connect(t.book(t.unit()).launch).context
-	return seen.Total == t.bare.Total && seen.Free <= t.unit(),
-		fmt.Sprintf("with a limit of %s, %s free of %s; the card has %s", t.unit(), seen.Free, seen.Total, t.bare.Total)
-}
-
-func limitPerProcess(t *trial) (bool, string) {
-	s, most := t.book(t.unit()), t.unit()*5/8
-	t.connect(s.launch).must("alloc", int64(most))
-	second := t.connect(s.launch).try("alloc", int64(most))
-	return !second.failed(), fmt.Sprintf("a second %s under a limit of %s: %s", most, t.unit(), second)
-}
-
-func uuidKey(t *trial) (bool, string) {
-	limit := fmt.Sprintf("%s=%dM", t.found.UUID, int64(t.unit()))
-	binds, saw := t.connect(t.book(t.unit()).with(envLimit, limit)).limitBinds(t.unit())
-	return !binds, saw
-}
-
-func ownDeviceNumbers(t *trial) (bool, string) {
-	pool := t.mpsd.pool.GPUs
-	if len(pool) < 2 {
-		t.skip("the server has one GPU")
-	}
-	last := pool[len(pool)-1]
-	c := t.connect(t.book(t.unit(), "uuid="+last).launch)
-	binds, saw := c.limitBinds(t.unit())
-	return binds && c.uuid == digits(last), fmt.Sprintf("granted %s, the last of %d, and on %s; %s", last, len(pool), c.uuid, saw)
-}
-
-func noDeviceVariable(t *trial) (bool, string) {
-	if t.mpsd.pool.GPUs[0] != t.found.UUID {
-		t.skip("the tested GPU is not the server's first")
-	}
-	return t.connect(t.book(t.unit()).with(envDevices, "")).limitBinds(t.unit())
-}
-
 func roundsDown(t *trial) (bool, string) {
 	held, saw := true, fmt.Sprintf("of %d SMs:", t.bare.SMs)
-	for _, percent := range []int{21, 33, 99} {
+	for _, percent := range []int{21, 25, 33, 99} {
 		sms := t.connect(t.book(t.unit()).with(envCeiling, strconv.Itoa(percent))).context.SMs
-		held = held && sms <= t.bare.SMs*percent/100
+		held = held && sms == t.bare.SMs*percent/100/smPair*smPair
 		saw += fmt.Sprintf(" %d at %d%%", sms, percent)
 	}
 	return held, saw
@@ -104,7 +53,8 @@ func roundsDown(t *trial) (bool, string) {
 
 func namedShm(t *trial) (bool, string) {
 	s, dir := t.book(t.unit()), edits.ShmPath
-	if t.connect(s.launch); t.err == nil && t.mpsd.pool.SharedShm {
+	t.connect(s.launch)
+	if t.err == nil && t.mpsd.pool.SharedShm {
 		dir = s.args[1]
 	}
 	files, err := filepath.Glob(filepath.Join(dir, "cuda.shm.*"))

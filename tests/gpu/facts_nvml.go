@@ -6,16 +6,22 @@ import (
 	"slices"
 	"time"
 
-	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/size"
+)
+
+// These were measured on an H200. The default reserveMemory must cover the server, and booking.Slack the excess.
+const (
+	serverMiB  size.MiB = 66
+	nvmlExcess size.MiB = 2
 )
 
 // nvmlFacts are what mpsd's accounting takes NVML to do.
 var nvmlFacts = facts(
 	probe{name: "sms-from-cores", claim: "mpsd's SM count, made from NVML's cores, is CUDA's.", run: smsFromCores},
-	probe{name: "server-memory", claim: "NVML lists the server as a compute process, small enough for reserveMemory.", run: serverMemory},
+	probe{name: "server-memory", claim: "NVML lists the server as a compute process of at most 66Mi.", run: serverMemory},
 	probe{name: "mps-list", claim: "NVML's MPS list has each client's pid and memory.", run: mpsList},
-	probe{name: "compute-list", claim: "NVML's compute list leaves MPS's clients out.", run: computeList},
-	probe{name: "use-within-limit", claim: "NVML's figure for a client that fills its limit is within that limit.", run: useWithinLimit},
+	probe{name: "compute-list", claim: "NVML's compute list has MPS's clients too.", run: computeList},
+	probe{name: "use-within-limit", claim: "NVML's figure for a client that fills its limit is within 2Mi of it.", run: useWithinLimit},
 	probe{name: "busy-is-time", claim: "One small kernel makes the whole GPU look busy.", run: busyIsTime},
 	probe{name: "work-goes-to-server", claim: "NVML gives a client's SM time to the server's pid.", run: workGoesToServer},
 )
@@ -37,7 +43,7 @@ func serverMemory(t *trial) (bool, string) {
 	t.connect(t.book(t.unit()).launch)
 	serving := t.nvml().Compute
 	server, listed := find(serving, t.mpsd.pool.ServerPID)
-	return listed && server.Used >= 0 && server.Used <= config.Default().ReserveMemory,
+	return listed && server.Used >= 0 && server.Used <= serverMiB,
 		fmt.Sprintf("the server is pid %s; the list is %v when idle, and %v with a client", t.server(), idle, serving)
 }
 
@@ -53,7 +59,7 @@ func computeList(t *trial) (bool, string) {
 	c := t.connect(t.book(t.unit()).launch)
 	list := t.nvml().Compute
 	_, listed := find(list, c.pid)
-	return !listed && len(list) <= 1, fmt.Sprintf("the client is pid %d; the list is %v", c.pid, list)
+	return listed, fmt.Sprintf("the client is pid %d; the list is %v", c.pid, list)
 }
 
 func useWithinLimit(t *trial) (bool, string) {
@@ -64,7 +70,8 @@ func useWithinLimit(t *trial) (bool, string) {
 	if own.Used <= 0 {
 		t.skip("NVML has no figure for the client")
 	}
-	return own.Used <= t.unit(), fmt.Sprintf("of %s it got %s, and NVML says %s", t.unit(), got, own.Used)
+	return max(own.Used-t.unit(), t.unit()-own.Used) <= nvmlExcess,
+		fmt.Sprintf("of %s it got %s, and NVML says %s", t.unit(), got, own.Used)
 }
 
 // whileSpinning keeps one warp busy for three seconds, and asks NVML until its answer is enough.

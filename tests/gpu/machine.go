@@ -84,7 +84,8 @@ func (m *machine) open(ctx context.Context) error {
 		return t.err
 	}
 	if opened.failed() {
-		return fmt.Errorf("no GPU: the driver in %s gives CUDA none (%s); check `nvidia-smi`, -gpus and -driver-root", m.install.LibraryDir, opened)
+		return fmt.Errorf("no GPU: the driver in %s gives CUDA none (%s); check `nvidia-smi`, -gpus and -driver-root",
+			m.install.LibraryDir, opened)
 	}
 	if m.found, err = m.askNVML(ctx, opened.UUID); err != nil {
 		return err
@@ -94,7 +95,8 @@ func (m *machine) open(ctx context.Context) error {
 		return fmt.Errorf("%s is in use (%v); end those processes, run `mpshare drain`, or name another GPU with -gpus",
 			m.found.UUID, append(m.found.Compute, m.found.MPS...))
 	}
-	if m.bare = c.must("context"); t.err != nil {
+	m.bare = c.must("context")
+	if t.err != nil {
 		return fmt.Errorf("CUDA doesn't work on %s even without MPS: %w", m.found.UUID, t.err)
 	}
 	var system unix.Utsname
@@ -225,7 +227,8 @@ func (m *machine) close() {
 		now, nvmlErr = m.askNVML(asking, m.found.UUID)
 		return nvmlErr != nil || now.modeName() == m.found.modeName() && len(now.Compute)+len(now.MPS) == 0
 	})
-	saw := fmt.Sprintf("compute mode %s (it was %s); processes on the GPU: %v", now.modeName(), m.found.modeName(), append(now.Compute, now.MPS...))
+	saw := fmt.Sprintf("compute mode %s (it was %s); processes on the GPU: %v",
+		now.modeName(), m.found.modeName(), append(now.Compute, now.MPS...))
 	if err == nil { // Otherwise the folder has what another mpsd needs to finish the job.
 		err = m.removeFiles()
 	}

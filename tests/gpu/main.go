@@ -52,7 +52,8 @@ func run(name string, command func(context.Context, *machine)) (int, error) {
 	// Signals stay caught to the end, so that a second one doesn't cut the clean-up short.
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
-	// A closed output must not end the kit before its clean-up. Nor is it a reason to stop: a child that exits early raises the same signal.
+	// A closed output must not end the kit before its clean-up.
+	// Nor is it a reason to stop: a child that exits early raises the same signal.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	ctx, cancel := context.WithTimeoutCause(ctx, opts.timeout, errors.New("-timeout has passed"))
 	defer cancel()
@@ -86,7 +87,7 @@ func parseFlags(name string, args []string) (options, error) {
 		flags.IntVar(&o.rounds, "rounds", 3, "how many times to take each figure")
 		flags.DurationVar(&o.duration, "duration", time.Second, "how long to take a figure for")
 	} else {
-		flags.BoolVar(&o.disruptive, "disruptive", false, "also cause faults and kill clients in mid-kernel, after which the GPU may need a reset")
+		flags.BoolVar(&o.disruptive, "disruptive", false, "also cause faults and kill busy clients; the GPU may then need a reset")
 		flags.Func("only", "run only the checks and facts with these `names`, with commas between", func(list string) (err error) {
 			o.only, err = probeNames(list)
 			return err

@@ -129,7 +129,8 @@ func (m *machine) stopMpsd() error {
 	m.mpsd.signal(syscall.SIGTERM)
 	m.mpsd.reap()
 	if err != nil {
-		return fmt.Errorf("the drain failed (%w: %s), so MPS may still run; start `mpsd -state-dir %s -config %s`, and run `mpshare --socket %s drain`",
+		return fmt.Errorf("the drain failed (%w: %s), so MPS may still run; "+
+			"start `mpsd -state-dir %s -config %s`, and run `mpshare --socket %s drain`",
 			err, out, m.path("state"), m.path("config.yaml"), m.socket())
 	}
 	return os.RemoveAll(m.path("state")) // It records the drain.

@@ -11,7 +11,8 @@ import (
 
 // startPlainMPS starts MPS as NVIDIA's guide has it, but leaves the compute mode alone.
 // It returns once a client has been served, with the launch of another.
-func (t *trial) startPlainMPS() (l launch, stop func()) {
+// The daemon gets the commands before it starts a server.
+func (t *trial) startPlainMPS(commands ...string) (l launch, stop func()) {
 	dir := t.path("plain")
 	l, stop = launch{env: map[string]string{edits.EnvPipeDirectory: dir}}, func() {}
 	cmd, err := t.control(context.Background(), dir, "-f")
@@ -25,6 +26,10 @@ func (t *trial) startPlainMPS() (l launch, stop func()) {
 	}
 	if !t.eventually(func() bool { _, err := t.askMPS(t.ctx, dir, "get_server_list"); return err == nil }) {
 		t.ok(errors.New("the control daemon did not start; see " + t.report.logPath("plain-mps")))
+	}
+	for _, command := range commands {
+		_, err := t.askMPS(t.ctx, dir, command)
+		t.ok(err)
 	}
 	first := t.connect(l)
 	// A client that missed the daemon would be time-sliced, and say nothing.

@@ -11,7 +11,7 @@ import (
 // probe is a claim, and the experiment that tests it.
 type probe struct {
 	name, claim string
-	// fact marks a belief about the driver, as against a promise of mpshare's.
+	// fact marks an assumption about the driver. Any other probe checks a promise of mpshare's.
 	fact bool
 	// run returns whether the claim held, and what it saw. Neither counts if the trial has an error.
 	run func(t *trial) (held bool, saw string)
@@ -28,6 +28,9 @@ var (
 		}}
 )
 
+// shareProbes need mpsd, and can't harm the GPU.
+var shareProbes = slices.Concat(shareChecks, watchdogChecks, limitFacts, mpsFacts, nvmlFacts)
+
 func facts(probes ...probe) []probe {
 	for i := range probes {
 		probes[i].fact = true
@@ -36,7 +39,7 @@ func facts(probes ...probe) []probe {
 }
 
 func probeNames(list string) ([]string, error) {
-	all := slices.Concat(bareProbes, []probe{readyCheck, grantCheck}, shareChecks, watchdogChecks, mpsFacts, nvmlFacts, disruptiveProbes)
+	all := slices.Concat(bareProbes, []probe{readyCheck, grantCheck}, shareProbes, disruptiveProbes)
 	names := splitList(list)
 	for _, name := range names {
 		if !slices.ContainsFunc(all, func(p probe) bool { return p.name == name }) {
@@ -46,11 +49,11 @@ func probeNames(list string) ([]string, error) {
 	return names, nil
 }
 
-// runChecks goes from the safest to the least safe, so that a mishap costs the fewest answers.
+// runChecks goes from the safest to the least safe, so that a crash loses the fewest results.
 func runChecks(ctx context.Context, m *machine) {
 	m.runAll(ctx, bareProbes, nil)
 	blocked := m.bringUp(ctx)
-	m.runAll(ctx, slices.Concat(shareChecks, watchdogChecks, mpsFacts, nvmlFacts), blocked)
+	m.runAll(ctx, shareProbes, blocked)
 	for _, p := range disruptiveProbes {
 		if m.disruptive {
 			m.runAll(ctx, []probe{p}, blocked)
@@ -58,7 +61,7 @@ func runChecks(ctx context.Context, m *machine) {
 			m.runAll(ctx, []probe{p}, notRun("it needs -disruptive"))
 		}
 	}
-	for _, f := range outOfReach {
+	for _, f := range untestable {
 		m.runAll(ctx, facts(probe{name: f.name, claim: f.claim}), f.why)
 	}
 }
@@ -92,7 +95,11 @@ func (m *machine) run(ctx context.Context, p probe, blocked error) (held bool) {
 	t := m.newTrial(ctx)
 	defer t.end()
 	var saw string
-	if t.ok(blocked) && ctx.Err() == nil && t.awaitCalm() {
+	t.ok(blocked)
+	if t.err == nil && ctx.Err() == nil {
+		t.awaitIdle()
+	}
+	if t.err == nil && ctx.Err() == nil {
 		held, saw = p.run(t)
 	}
 	if ctx.Err() != nil {
@@ -102,19 +109,19 @@ func (m *machine) run(ctx context.Context, p probe, blocked error) (held bool) {
 	return held && t.err == nil
 }
 
-// awaitCalm waits until mpsd, if there is one, has seen the last trial's clients go.
-func (t *trial) awaitCalm() bool {
+// awaitIdle waits until mpsd, if there is one, has seen the last trial's clients go.
+func (t *trial) awaitIdle() {
 	if t.mpsd == nil {
-		return true
+		return
 	}
 	if err := t.awaitMpsd(t.ctx); err != nil {
 		t.skip("before it began, " + err.Error())
 	}
 	t.eventually(func() bool {
 		status := t.status()
-		return len(status.Shares) == 0 && !slices.ContainsFunc(status.GPUs, func(g api.GPUStatus) bool { return g.UUID == t.found.UUID && g.Clients > 0 })
+		hasClients := func(g api.GPUStatus) bool { return g.UUID == t.found.UUID && g.Clients > 0 }
+		return len(status.Shares) == 0 && !slices.ContainsFunc(status.GPUs, hasClients)
 	})
-	return t.err == nil
 }
 
 func startMpsd(t *trial) (bool, string) {
@@ -126,12 +133,14 @@ func startMpsd(t *trial) (bool, string) {
 		gpu.Usable, gpu.Memory, pool.MultiUser, pool.SharedShm, gpu.Exclusive)
 }
 
-// outOfReach keeps in the report what the kit has no experiment for.
-var outOfReach = []struct {
+// untestable lists the facts for which the kit has no experiment, so that the report shows the gap.
+var untestable = []struct {
 	name, claim string
 	why         notRun
 }{
 	{"mig-mode", "A MIG device refuses the exclusive compute mode.", "run the kit on one, and see compute-mode"},
+	{"mig-xid", "An Xid in a MIG device carries its GPU instance's id.", "the kit watches for Xids only on a whole card"},
+	{"framework-contexts", "PyTorch's context takes 31Mi and 4.4Mi for each SM, and its libraries 73Mi.", "the kit has no PyTorch"},
 	{"unlike-gpus", "One server takes unlike models, in the node's order.", "run the kit on such a node, and see own-device-numbers"},
 	{"named-shm-users", "Named shared memory works across uids.", "run the kit on driver 555 to 575, and see other-user"},
 	{"more-connections", "Clients with more connections each leave room for fewer.", "the kit's clients keep the default"},

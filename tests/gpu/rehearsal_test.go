@@ -34,9 +34,7 @@ func rehearse(t *testing.T, opts harness.Options, body func(t *testing.T, k kit)
 		k := kit{n, t, t.TempDir()}
 		n.Must("mpshare", "drain")
 		n.Stop(harness.MPSD)
-		if hook, ok := driver.CDIHook(""); ok {
-			require.NoError(t, os.Remove(hook))
-		}
+		n.Must("rm", "-f", "/usr/bin/nvidia-cdi-hook")
 		for _, name := range []string{"mpsd", "mpshare", "mpshare-hook", "gpu/gpu-kit", "gpu/cuda-client", "gpu/nvml-probe"} {
 			n.Must("cp", harness.Path("bin", name), k.dir)
 		}
@@ -101,6 +99,11 @@ func TestKitPassesAllButKernelsOnTheSimulator(t *testing.T) {
 		r := k.run(exitIncomplete, "check", "-disruptive")
 		require.Equal(t, []string{"kernels", "ceiling-binds", "least-ceiling", "run-at-once", "fault-recovery"}, r.named(skipped))
 		require.Subset(t, r.named(passed), []string{"memory-limit", "use-reported", "watchdog-unset", "watchdog-several", "left-as-found"})
+		require.Subset(t, r.named(passed), []string{"full-gpu", "granted-fraction", "small-share"})
+		require.Subset(t, r.named(confirmed), []string{
+			"context-size", "uuid-key", "unseen-device-key", "unknown-uuid-key", "daemon-limit",
+			"rounds-down", "server-memory", "compute-list", "use-within-limit", "client-count", "xid-69",
+		})
 		require.Empty(t, r.named(refuted))
 		require.Subset(t, r.named(untested), []string{"time-slicing", "busy-is-time", "fault-spreads"})
 	})
@@ -153,7 +156,8 @@ func TestKitSaysWhatTheMachineLacks(t *testing.T) {
 		require.Contains(t, k.run(exitCannotRun, "check", "-driver-root", aside).Problem, "no GPU: no NVIDIA driver")
 		k.Fault("no-device")
 		require.Contains(t, k.run(exitCannotRun, "check").Problem, "no GPU")
-		require.Contains(t, k.run(exitCannotRun, "check", "-driver-root", harness.Path(".tools/nvidia/555"), "-gpus", "GPU-0").Problem, "no GPU")
+		nvidia := harness.Path(".tools/nvidia/555")
+		require.Contains(t, k.run(exitCannotRun, "check", "-driver-root", nvidia, "-gpus", "GPU-0").Problem, "no GPU")
 	})
 }
 

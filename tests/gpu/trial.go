@@ -20,7 +20,7 @@ const (
 	// trialTimeout keeps one hang from taking the whole run.
 	trialTimeout = 90 * time.Second
 	replyTimeout = 40 * time.Second
-	// patience is the wait for what should take a second or two.
+	// patience is the longest wait for what should take a second or two.
 	patience     = 15 * time.Second
 	pollInterval = 50 * time.Millisecond
 )
@@ -180,17 +180,18 @@ func (s *share) admit(c *client) {
 	}
 }
 
-// awaitUse waits until mpsd's figure for the share suits. It returns the last one, which is -1 if there was none.
-func (s *share) awaitUse(suits func(used size.MiB) bool) (used size.MiB, suited bool) {
-	suited = s.t.eventually(func() bool {
+// awaitUse waits until accept takes mpsd's figure for the share. It returns the last one, which is -1 if there was none.
+func (s *share) awaitUse(accept func(used size.MiB) bool) (used size.MiB, accepted bool) {
+	accepted = s.t.eventually(func() bool {
 		shares := s.t.status().Shares
 		i := slices.IndexFunc(shares, func(other api.ShareStatus) bool { return other.ID == s.holder.ID })
-		if used = -1; i >= 0 && shares[i].Slices[0].UsedMiB != nil {
+		used = -1
+		if i >= 0 && shares[i].Slices[0].UsedMiB != nil {
 			used = *shares[i].Slices[0].UsedMiB
 		}
-		return used >= 0 && suits(used)
+		return used >= 0 && accept(used)
 	})
-	return used, suited
+	return used, accepted
 }
 
 func atLeast(least size.MiB) func(size.MiB) bool {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -17,21 +18,29 @@ var watchdogChecks = []probe{
 	{name: "watchdog-several", claim: "Processes that together pass their share are ended, newest first.", run: watchdogSeveral},
 }
 
+// fullGPU passes only if the watchdog allows for NVML, which reads over the limit of a client that has filled it.
 func fullGPU(t *trial) (bool, string) {
-	half := t.room() / 2
+	half, killsBefore := t.room()/2, len(t.status().Ended)
 	first, second := t.book(half), t.book(half)
 	a, b := t.connect(first.launch), t.connect(second.launch)
 	_, third := t.tryBook("memory=512Mi")
 	gotA, gotB := a.must("fill", int64(half)).Filled, b.must("fill", int64(half)).Filled
-	used, seen := second.awaitUse(atLeast(gotB))
-	if b.must("free"); seen { // The look that sees this comes after the last one's verdict.
-		second.awaitUse(func(now size.MiB) bool { return now < used })
+	usedA, seenA := first.awaitUse(atLeast(gotA))
+	usedB, seenB := second.awaitUse(atLeast(gotB))
+	b.must("free")
+	if seenB { // By the poll that sees this, the watchdog has judged the full GPU.
+		second.awaitUse(func(now size.MiB) bool { return now < usedB })
 	}
 	a.must("memory")
 	b.must("memory")
-	const page = 2
-	return third != nil && refusal.From(third).Reason == refusal.NoCapacity && gotA >= half-contextAllowance && gotB >= gotA-4*page,
-		fmt.Sprintf("of %s each, they got %s and %s, and mpsd counted %s for the second; a third: %v", half, gotA, gotB, used, third)
+	kills := len(t.status().Ended) - killsBefore
+
+	filled := gotA >= half-contextAllowance && gotB >= gotA-4*gpuPage
+	withinSlack := seenA && seenB && max(usedA, usedB) <= half+booking.Slack
+	refused := third != nil && refusal.From(third).Reason == refusal.NoCapacity
+	return filled && withinSlack && refused && kills == 0,
+		fmt.Sprintf("of %s each, they got %s and %s; mpsd counted %s and %s, and ended %d; a third: %v",
+			half, gotA, gotB, usedA, usedB, kills, third)
 }
 
 // room is all that can be booked on the GPU while it has no share.
@@ -56,7 +65,7 @@ func watchdogUnset(t *trial) (bool, string) {
 	greedy := t.connect(s.with(envLimit, ""))
 	greedy.must("alloc", int64(2*unit))
 	used := s.awaitOverrun(2 * unit)
-	// It lives through a whole look while the overrun harms nobody.
+	// It lives through a whole poll while the overrun harms nobody.
 	greedy.must("alloc", 64)
 	used = s.awaitOverrun(used + 64)
 
@@ -67,7 +76,8 @@ func watchdogUnset(t *trial) (bool, string) {
 	}
 	got := t.connect(owner.launch).must("fill", int64(rest)).Filled
 	bystander.must("memory")
-	recorded := slices.ContainsFunc(t.status().Ended, func(e api.KillEvent) bool { return e.PID == greedy.pid && e.Cause == api.CauseOverrun })
+	killed := func(e api.KillEvent) bool { return e.PID == greedy.pid && e.Cause == api.CauseOverrun }
+	recorded := t.eventually(func() bool { return slices.ContainsFunc(t.status().Ended, killed) })
 	told := greedy.stderr.String()
 	return recorded && strings.Contains(told, string(api.CauseOverrun)) && got >= rest-contextAllowance,
 		fmt.Sprintf("it held %s on a booking of %s, and was told %q; the owner then got %s of %s; the bystander: %s",
@@ -84,5 +94,6 @@ func watchdogSeveral(t *trial) (bool, string) {
 	after, within := s.awaitUse(func(used size.MiB) bool { return used <= unit })
 	newestEnded := within && t.eventually(func() bool { return !clients[2].alive() })
 	clients[0].must("memory")
-	return newestEnded, fmt.Sprintf("three held %s on a booking of %s, then %s; the oldest: %s", before, unit, after, clients[0].alsoInfers())
+	return newestEnded,
+		fmt.Sprintf("three held %s on a booking of %s, then %s; the oldest: %s", before, unit, after, clients[0].alsoInfers())
 }

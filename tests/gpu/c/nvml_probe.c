@@ -1,5 +1,6 @@
 // nvml-probe prints as JSON what NVML says of one GPU, before mpsd has merged any of it. It changes nothing.
 // Its argument is a UUID with no prefix. What NVML won't tell is left out.
+// With "xid" after that, it prints "watching", and then the GPU's next Xid or "none".
 #include <dlfcn.h>
 #include <stdio.h>
 
@@ -15,6 +16,12 @@ struct sample {
 	unsigned pid;
 	unsigned long long time;
 	unsigned sm, memory, encoder, decoder;
+};
+
+struct event {
+	void *device;
+	unsigned long long type, data;
+	unsigned gpu_instance, compute_instance;
 };
 
 static void *library, *device;
@@ -52,14 +59,32 @@ static void print_working(void) {
 	printf("],");
 }
 
+static int print_next_xid(void) {
+	const unsigned long long xid_events = 8;
+	const unsigned timeout_ms = 10000;
+	void *set;
+	struct event event;
+	if (NVML("nvmlEventSetCreate", (void **), &set))
+		return 1;
+	if (NVML("nvmlDeviceRegisterEvents", (void *, unsigned long long, void *), device, xid_events, set))
+		return 1;
+	puts("watching");
+	fflush(stdout);
+	if (NVML("nvmlEventSetWait_v2", (void *, struct event *, unsigned), set, &event, timeout_ms))
+		puts("none");
+	else
+		printf("%llu\n", event.data);
+	return 0;
+}
+
 static int find(const char *prefix, const char *digits, char *uuid, size_t size) {
 	snprintf(uuid, size, "%s-%s", prefix, digits);
 	return NVML("nvmlDeviceGetHandleByUUID", (const char *, void **), uuid, &device);
 }
 
 int main(int argc, char **argv) {
-	if (argc != 2 || !(library = dlopen("libnvidia-ml.so.1", RTLD_LAZY))) {
-		fprintf(stderr, "%s\n", argc != 2 ? "usage: nvml-probe UUID" : dlerror());
+	if (argc < 2 || !(library = dlopen("libnvidia-ml.so.1", RTLD_LAZY))) {
+		fprintf(stderr, "%s\n", argc < 2 ? "usage: nvml-probe UUID [xid]" : dlerror());
 		return 1;
 	}
 	char uuid[96], text[96];
@@ -68,6 +93,8 @@ int main(int argc, char **argv) {
 		fprintf(stderr, "NVML can't open %s: error %d\n", argv[1], code);
 		return 1;
 	}
+	if (argc > 2)
+		return print_next_xid();
 	putchar('{');
 	if (!NVML("nvmlSystemGetDriverVersion", (char *, unsigned), text, sizeof text))
 		printf("\"driver\":\"%s\",", text);
