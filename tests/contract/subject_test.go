@@ -135,6 +135,7 @@ func (s subject) denied(action string) string {
 
 // settingReply is the reply to a change of a default through the public socket.
 func (s subject) settingReply(uid int, on535 string) string {
-	const refusal = "Insufficient privileges for UID %d. Control deamon settings can only be modified by the user started it or by the root user.\n"
+	const refusal = "Insufficient privileges for UID %d. " +
+		"Control deamon settings can only be modified by the user started it or by the root user.\n"
 	return since(s, 550, fmt.Sprintf(refusal, uid), on535)
 }

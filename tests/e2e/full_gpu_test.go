@@ -23,10 +23,10 @@ func TestFullGPULosesNoProcessAndRaisesNoAlert(t *testing.T) {
 	for _, shares := range []int{2, 48} {
 		t.Run(fmt.Sprint(shares, " shares"), func(t *testing.T) {
 			onNode(t, harness.Options{GPUs: "h200", Config: "enforcement: protect"}, func(t *testing.T, n *harness.Node) {
+				fill := harness.Container{Command: []string{"gpu-client", "--as", "pytorch", "--fill", "--hold", "inf"}}
 				apps := make([]*harness.Instance, shares)
 				for i := range apps {
-					pod := askingPod(n, "", fmt.Sprint("fraction=1/", shares))
-					apps[i] = pod.RunEventually(harness.Container{Command: []string{"gpu-client", "--as", "pytorch", "--fill", "--hold", "inf"}})
+					apps[i] = askingPod(n, "", fmt.Sprint("fraction=1/", shares)).RunEventually(fill)
 				}
 				for _, app := range apps {
 					app.AwaitLog("free=0Mi")

@@ -129,7 +129,8 @@ func TestGrantNeverOverbooks(t *testing.T) {
 			group.Go(func() {
 				// On a busy machine mpsd can miss the plugin's deadline. kubelet would try again.
 				for ctx := n.Context(); ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
-					if _, errs[i] = pod.TryRun(harness.Container{}); !strings.Contains(fmt.Sprint(errs[i]), string(refusal.NotReady)) {
+					_, errs[i] = pod.TryRun(harness.Container{})
+					if !strings.Contains(fmt.Sprint(errs[i]), string(refusal.NotReady)) {
 						return
 					}
 				}

@@ -19,15 +19,15 @@ var bareProbes = slices.Concat([]probe{
 
 func kernelsRun(t *trial) (bool, string) {
 	c := t.worker(t.bareLaunch())
-	atOnce, _ := c.census()
+	atOnce, _ := c.measureSMs()
 	answers := len(c.must("infer", smallBatch, 100).Latencies)
 	return atOnce == t.bare.SMs && answers > 0, fmt.Sprintf("%d of %d SMs at once; %d right answers", atOnce, t.bare.SMs, answers)
 }
 
 func timeSlicing(t *trial) (bool, string) {
 	t.needSharedMode()
-	both := race(t.worker(t.bareLaunch()), t.worker(t.bareLaunch()))
-	return both < raceLength/100, fmt.Sprintf("they overlapped for %s of %s", both, raceLength)
+	both := measureOverlap(t.worker(t.bareLaunch()), t.worker(t.bareLaunch()))
+	return both < overlapRunTime/100, fmt.Sprintf("they overlapped for %s of %s", both, overlapRunTime)
 }
 
 func (t *trial) needSharedMode() {
@@ -63,7 +63,7 @@ func oneUIDAtATime(t *trial) (bool, string) {
 	const wait = 3 * time.Second
 	l, stop := t.startPlainMPS()
 	defer stop()
-	first, second := t.connect(l), t.spawn(l.plus("-u", nobody))
+	first, second := t.connect(l), t.spawn(l.withArgs("-u", nobody))
 	second.send("open")
 	waited := second.silentFor(wait)
 	stopClients(first)

@@ -11,7 +11,7 @@ const (
 	smallBatch  = 2
 	greedyBatch = 1024
 	warmUp      = 200 * time.Millisecond
-	// maxDuration lets a client finish its command within the kit's patience.
+	// maxDuration lets a client finish its command within waitTimeout.
 	maxDuration = 10 * time.Second
 	maxClients  = 8
 	baseline    = "time-slicing"
@@ -22,7 +22,7 @@ var clientCounts = []int{1, 2, 4, maxClients}
 // runBench takes every figure once in each round, so that drift in the GPU's clocks falls on all of them.
 func runBench(ctx context.Context, m *machine) {
 	for round := 1; round <= m.rounds && ctx.Err() == nil; round++ {
-		say(fmt.Sprintf("Round %d of %d.", round, m.rounds))
+		printLine(fmt.Sprintf("Round %d of %d.", round, m.rounds))
 		m.run(ctx, probe{name: baseline, claim: "Measured without MPS.", run: benchTimeSlicing}, nil)
 		m.run(ctx, probe{name: "plain-mps", claim: "Measured under an MPS daemon that was started by hand.", run: benchPlainMPS}, nil)
 		if m.run(ctx, readyCheck, nil) {
@@ -41,21 +41,21 @@ func runBench(ctx context.Context, m *machine) {
 
 func benchTimeSlicing(t *trial) (bool, string) {
 	t.needSharedMode()
-	return t.benchAlike(baseline, t.bareLaunch)
+	return t.benchWithSameClients(baseline, t.bareLaunch)
 }
 
 func benchPlainMPS(t *trial) (bool, string) {
 	l, stop := t.startPlainMPS()
 	defer stop()
-	return t.benchAlike("plain MPS", func() launch { return l })
+	return t.benchWithSameClients("plain MPS", func() launch { return l })
 }
 
 func (t *trial) benchShare(keys ...string) launch {
-	return t.book(min(t.unit(), t.mpsd.gpu.Usable/maxClients), keys...).launch
+	return t.book(min(t.shareSize(), t.mpsd.gpu.Usable/maxClients), keys...).launch
 }
 
 func benchShares(t *trial) (bool, string) {
-	return t.benchAlike("mpshare", func() launch { return t.benchShare() })
+	return t.benchWithSameClients("mpshare", func() launch { return t.benchShare() })
 }
 
 // ceilingBenches each need shares of their own.
@@ -65,7 +65,7 @@ func ceilingBenches() (probes []probe) {
 		compute := fmt.Sprint("compute=", 100/count)
 		probes = append(probes, probe{name: "ceilings", claim: fmt.Sprintf("Measured in %d shares with %s.", count, compute),
 			run: func(t *trial) (bool, string) {
-				return true, t.benchCrowd(ceilings, t.workers(count, func() launch { return t.benchShare(compute) }))
+				return true, t.benchSmallClients(ceilings, t.workers(count, func() launch { return t.benchShare(compute) }))
 			}})
 	}
 	for _, pair := range []struct {
@@ -95,17 +95,17 @@ func (t *trial) workers(count int, next func() launch) (clients []*client) {
 	return clients
 }
 
-// benchAlike takes every figure with one set of clients. An idle one gets no time on the GPU.
-func (t *trial) benchAlike(setup string, next func() launch) (bool, string) {
+// benchWithSameClients takes every figure with one set of clients. An idle one gets no time on the GPU.
+func (t *trial) benchWithSameClients(setup string, next func() launch) (bool, string) {
 	clients := t.workers(maxClients, next)
 	var saw string
 	for _, count := range clientCounts {
-		saw += t.benchCrowd(setup, clients[:count]) + "; "
+		saw += t.benchSmallClients(setup, clients[:count]) + "; "
 	}
 	return true, saw + t.benchNeighbour(setup, clients[0], clients[1])
 }
 
-func (t *trial) benchCrowd(setup string, clients []*client) string {
+func (t *trial) benchSmallClients(setup string, clients []*client) string {
 	together(clients, "infer", smallBatch, warmUp.Milliseconds())
 	replies := together(clients, "infer", smallBatch, t.duration.Milliseconds())
 	if t.err != nil {

@@ -57,9 +57,9 @@ func grantConnects(t *trial) (bool, string) {
 	if t.err != nil {
 		return false, ""
 	}
-	c := t.connect(t.book(t.unit()).launch)
+	c := t.connect(t.book(t.shareSize()).launch)
 	listed := strings.Fields(t.mps("get_client_list", t.server()))
-	return (c.context.MPS || len(listed) > 0) && c.uuid == digits(t.found.UUID),
+	return (c.context.MPS || len(listed) > 0) && c.uuid == trimUUIDPrefix(t.found.UUID),
 		fmt.Sprintf("pid %d is on %s; CUDA says MPS %t; the server's clients are %v", c.pid, c.uuid, c.context.MPS, listed)
 }
 
@@ -72,23 +72,23 @@ func (c *client) limitBinds(limit size.MiB) (bool, string) {
 }
 
 func memoryLimit(t *trial) (bool, string) {
-	return t.connect(t.book(t.unit(), "compute=25").launch).limitBinds(t.unit())
+	return t.connect(t.book(t.shareSize(), "compute=25").launch).limitBinds(t.shareSize())
 }
 
 // grantedFraction holds if a framework, whose context is larger than the kit's, could allocate the fraction.
 func grantedFraction(t *trial) (bool, string) {
 	held, saw := true, ""
 	for _, keys := range [][]string{nil, {"compute=25"}} {
-		s := t.book(t.unit(), keys...)
+		s := t.book(t.shareSize(), keys...)
 		c := t.connect(s.launch)
 		fraction, err := strconv.ParseFloat(s.env["MPSHARE_GRANTED_FRACTION"], 64)
 		t.ok(err)
 		want := size.MiB(fraction * float64(c.context.Total))
-		got := min(c.context.Free, c.must("fill", int64(t.unit())).Filled)
+		got := min(c.context.Free, c.must("fill", int64(t.shareSize())).Filled)
 		held = held && got >= want+frameworkExtra
 		saw += fmt.Sprintf("at %d SMs, %g of the card is %s, and %s could be had; ", c.context.SMs, fraction, want, got)
 	}
-	return held, saw + fmt.Sprintf("the share is %s, and PyTorch needs %s beside the fraction", t.unit(), frameworkExtra)
+	return held, saw + fmt.Sprintf("the share is %s, and PyTorch needs %s beside the fraction", t.shareSize(), frameworkExtra)
 }
 
 func smallShare(t *trial) (bool, string) {
@@ -102,33 +102,33 @@ func smallShare(t *trial) (bool, string) {
 func (t *trial) quarter() int { return (t.bare.SMs + 4*smPair - 1) / (4 * smPair) * smPair }
 
 func ceilingSeen(t *trial) (bool, string) {
-	sms := t.connect(t.book(t.unit(), "compute=25").launch).context.SMs
+	sms := t.connect(t.book(t.shareSize(), "compute=25").launch).context.SMs
 	return sms <= t.quarter(), fmt.Sprintf("%d of %d SMs at 25%%", sms, t.bare.SMs)
 }
 
 func ceilingBinds(t *trial) (bool, string) {
-	capped, ever := t.worker(t.book(t.unit(), "compute=25").launch).census()
-	free, _ := t.worker(t.book(t.unit()).launch).census()
+	capped, ever := t.worker(t.book(t.shareSize(), "compute=25").launch).measureSMs()
+	free, _ := t.worker(t.book(t.shareSize()).launch).measureSMs()
 	return capped <= t.quarter() && free > t.quarter(),
 		fmt.Sprintf("at 25%%, %d of %d SMs at once and %d in all; with no ceiling, %d at once", capped, t.bare.SMs, ever, free)
 }
 
 func leastCeiling(t *trial) (bool, string) {
-	s := t.book(t.unit(), "compute=1", "priority=low")
+	s := t.book(t.shareSize(), "compute=1", "priority=low")
 	c := t.worker(s.launch)
 	answers := len(c.must("infer", smallBatch, 100).Latencies)
 	return answers > 0, fmt.Sprintf("%d right answers on %d SMs at %s%%", answers, c.context.SMs, s.env[envCeiling])
 }
 
 func runAtOnce(t *trial) (bool, string) {
-	both := race(t.worker(t.book(t.unit(), "compute=50").launch), t.worker(t.book(t.unit(), "compute=50").launch))
-	return both > raceLength/4, fmt.Sprintf("they overlapped for %s of %s", both, raceLength)
+	both := measureOverlap(t.worker(t.book(t.shareSize(), "compute=50").launch), t.worker(t.book(t.shareSize(), "compute=50").launch))
+	return both > overlapRunTime/4, fmt.Sprintf("they overlapped for %s of %s", both, overlapRunTime)
 }
 
 func useReported(t *trial) (bool, string) {
 	held, saw := true, ""
-	for _, amount := range []size.MiB{t.unit() / 2, t.unit() / 16} {
-		s := t.book(t.unit())
+	for _, amount := range []size.MiB{t.shareSize() / 2, t.shareSize() / 16} {
+		s := t.book(t.shareSize())
 		c := t.connect(s.launch)
 		c.must("alloc", int64(amount))
 		used, seen := s.awaitUse(atLeast(amount))
@@ -153,35 +153,35 @@ func (c *client) alsoInfers() string {
 func (t *trial) works(l launch) (bool, string) {
 	c := t.connect(l)
 	kernels := c.alsoInfers()
-	binds, saw := c.limitBinds(t.unit())
+	binds, saw := c.limitBinds(t.shareSize())
 	return binds, saw + "; " + kernels
 }
 
 func containerMounts(t *trial) (bool, string) {
-	s := t.book(t.unit())
-	l := s.plus("-r", s.env[edits.EnvPipeDirectory])
+	s := t.book(t.shareSize())
+	l := s.withArgs("-r", s.env[edits.EnvPipeDirectory])
 	if !t.mpsd.pool.SharedShm {
-		l = l.plus("-t")
+		l = l.withArgs("-t")
 	}
 	return t.works(l)
 }
 
 func otherUser(t *trial) (bool, string) {
 	if t.mpsd.pool.MultiUser { // Root's client stays beside it.
-		t.connect(t.book(t.unit()).launch)
+		t.connect(t.book(t.shareSize()).launch)
 	}
-	held, saw := t.works(t.book(t.unit()).plus("-u", nobody))
+	held, saw := t.works(t.book(t.shareSize()).withArgs("-u", nobody))
 	return held, fmt.Sprintf("uid %s, multi-user %t: %s", nobody, t.mpsd.pool.MultiUser, saw)
 }
 
 func mpshareRun(t *trial) (bool, string) {
 	return t.works(launch{wrapper: []string{
-		t.program("mpshare"), "--socket", t.socket(), "run", "--memory", t.unit().String(), "--uuid", t.found.UUID, "--",
+		t.program("mpshare"), "--socket", t.socket(), "run", "--memory", t.shareSize().String(), "--uuid", t.found.UUID, "--",
 	}})
 }
 
 func mpsdRestart(t *trial) (bool, string) {
-	s := t.book(t.unit())
+	s := t.book(t.shareSize())
 	c := t.connect(s.launch)
 	if !t.ok(t.awaitMpsd(t.ctx)) {
 		return false, ""

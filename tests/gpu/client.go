@@ -56,8 +56,8 @@ func (l launch) with(name, value string) launch {
 	return l
 }
 
-// plus adds options of cuda-client's.
-func (l launch) plus(args ...string) launch {
+// withArgs adds options of cuda-client's.
+func (l launch) withArgs(args ...string) launch {
 	l.args = slices.Concat(l.args, args)
 	return l
 }
@@ -97,7 +97,7 @@ type client struct {
 	input  io.WriteCloser
 	output *os.File
 	lines  *bufio.Reader
-	stderr transcript
+	stderr syncBuffer
 	// asked is its latest command.
 	asked string
 	// uuid and context are what it saw as it connected.
@@ -105,19 +105,19 @@ type client struct {
 	context reply
 }
 
-// transcript is a buffer that can be read while it is written.
-type transcript struct {
+// syncBuffer is a buffer that can be read while it is written.
+type syncBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (t *transcript) Write(p []byte) (int, error) {
+func (t *syncBuffer) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.Write(p)
 }
 
-func (t *transcript) String() string {
+func (t *syncBuffer) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return strings.TrimSpace(t.text.String())
@@ -206,7 +206,7 @@ func (c *client) receive() reply {
 	line, err := c.lines.ReadBytes('\n')
 	var r reply
 	switch {
-	case errors.Is(err, io.EOF) && c.endsWithin(patience):
+	case errors.Is(err, io.EOF) && c.endsWithin(waitTimeout):
 		return reply{Code: ownError, Error: strings.TrimSpace(fmt.Sprintf("the client ended (%s) %s", c.ProcessState, &c.stderr))}
 	case err != nil:
 		c.t.ok(fmt.Errorf("a CUDA client did not answer %q: %w", c.asked, cmp.Or(context.Cause(c.t.ctx), err)))

@@ -44,7 +44,7 @@ func clientCount(t *trial) (bool, string) {
 		want = 60
 	}
 	// One share of the whole GPU, and a low ceiling, which keeps each context small.
-	s := t.book(t.room(), "compute=5")
+	s := t.book(t.bookable(), "compute=5")
 	var last reply
 	count := 0
 	for ; count <= want+16; count++ {
@@ -60,7 +60,7 @@ func clientCount(t *trial) (bool, string) {
 }
 
 func privateShm(t *trial) (bool, string) {
-	result := t.spawn(t.book(t.unit()).plus("-t")).tryContext()
+	result := t.spawn(t.book(t.shareSize()).withArgs("-t")).tryContext()
 	return result.failed() == t.found.Driver.NeedsSharedShm(), result.String()
 }
 
@@ -69,7 +69,7 @@ func underTwoSMs(t *trial) (bool, string) {
 	if percent == 0 {
 		t.skip("1% of this GPU is two SMs")
 	}
-	c := t.spawn(t.book(t.unit()).with(envCeiling, strconv.Itoa(percent)))
+	c := t.spawn(t.book(t.shareSize()).with(envCeiling, strconv.Itoa(percent)))
 	result := c.tryContext()
 	if !result.failed() {
 		c.must("load")
@@ -80,8 +80,8 @@ func underTwoSMs(t *trial) (bool, string) {
 
 func tooFewSMsRaiseXid(t *trial) (bool, string) {
 	const want = "69"
-	var stdout transcript
-	cmd := t.command(t.ctx, t.program("nvml-probe"), digits(t.found.UUID), "xid")
+	var stdout syncBuffer
+	cmd := t.command(t.ctx, t.program("nvml-probe"), trimUUIDPrefix(t.found.UUID), "xid")
 	cmd.Stdout = &stdout
 	watcher, err := start(cmd)
 	if !t.ok(err) {
@@ -93,14 +93,14 @@ func tooFewSMsRaiseXid(t *trial) (bool, string) {
 		t.skip("NVML reports no Xids for this device")
 	}
 	_, saw := underTwoSMs(t)
-	watcher.endsWithin(patience)
+	watcher.endsWithin(waitTimeout)
 	_, xid, _ := strings.Cut(stdout.String(), "\n")
 	return xid == want, fmt.Sprintf("%s; Xid: %s", saw, xid)
 }
 
 // busyPair returns a worker in the middle of a long kernel, and a neighbour whose work outlasts that.
 func (t *trial) busyPair() (c, neighbour *client) {
-	c, neighbour = t.worker(t.book(t.unit(), "compute=50").launch), t.worker(t.book(t.unit(), "compute=50").launch)
+	c, neighbour = t.worker(t.book(t.shareSize(), "compute=50").launch), t.worker(t.book(t.shareSize(), "compute=50").launch)
 	neighbour.send("infer", smallBatch, 2*longKernel.Milliseconds())
 	c.send("spin", 1, 1, 32, longKernel.Microseconds())
 	if t.err == nil {
@@ -133,7 +133,7 @@ func killHarms(t *trial) (held bool, saw string) {
 }
 
 func daemonDeath(t *trial) (held bool, saw string) {
-	c := t.connect(t.book(t.unit()).launch)
+	c := t.connect(t.book(t.shareSize()).launch)
 	daemon, err := proc.Find(t.mpsd.pool.DaemonPID)
 	t.ok(err)
 	server, err := proc.Find(t.mpsd.pool.ServerPID)
@@ -162,7 +162,7 @@ func faultBeside(c, neighbour *client) (own, theirs reply) {
 }
 
 func faultSpreads(t *trial) (held bool, saw string) {
-	s := t.book(t.room())
+	s := t.book(t.bookable())
 	c, neighbour, late := t.worker(s.launch), t.worker(s.launch), t.spawn(s.launch)
 	t.withoutMpsd(func() {
 		own, theirs := faultBeside(c, neighbour)
@@ -176,7 +176,7 @@ func faultSpreads(t *trial) (held bool, saw string) {
 }
 
 func faultRecovery(t *trial) (bool, string) {
-	c, neighbour := t.worker(t.book(t.unit()).launch), t.worker(t.book(t.unit()).launch)
+	c, neighbour := t.worker(t.book(t.shareSize()).launch), t.worker(t.book(t.shareSize()).launch)
 	if t.err != nil {
 		return false, ""
 	}
@@ -187,7 +187,7 @@ func faultRecovery(t *trial) (bool, string) {
 	if !t.ok(t.awaitMpsd(t.ctx)) {
 		return false, ""
 	}
-	held, saw := t.works(t.book(t.unit()).launch)
+	held, saw := t.works(t.book(t.shareSize()).launch)
 	return held, fmt.Sprintf("client ended %t, neighbour ended %t; a new client after %s: %s",
 		!c.alive(), !neighbour.alive(), time.Since(began).Round(time.Second), saw)
 }

@@ -9,7 +9,7 @@ import (
 // limitFacts are how the driver applies a memory limit, and what a context takes of it.
 var limitFacts = facts(
 	probe{name: "context-counts", claim: "The context counts against the limit, and is smaller under a ceiling.", run: contextCounts},
-	probe{name: "context-size", claim: "A bare context is as large as on an H200 with as many SMs, within a tenth or 16Mi.", run: contextSize},
+	probe{name: "context-size", claim: "A context is within 10% or 16Mi of an H200's with as many SMs.", run: contextSize},
 	probe{name: "total-is-card", claim: "A client's total is the whole card, and what is free is its limit's remainder.", run: totalIsCard},
 	probe{name: "limit-per-process", claim: "Each process has the whole limit to itself.", run: limitPerProcess},
 	probe{name: "uuid-key", claim: "A limit that is keyed by UUID works from driver 580, and does nothing before.", run: uuidKey},
@@ -23,8 +23,8 @@ const unknownUUID = "GPU-00000000-0000-0000-0000-000000000000"
 
 // measureContext returns how much of its limit a new client can't allocate, and the SMs that it has.
 func (t *trial) measureContext(keys ...string) (taken size.MiB, sms int) {
-	c := t.connect(t.book(t.unit(), keys...).launch)
-	return t.unit() - c.must("fill", int64(t.unit())).Filled, c.context.SMs
+	c := t.connect(t.book(t.shareSize(), keys...).launch)
+	return t.shareSize() - c.must("fill", int64(t.shareSize())).Filled, c.context.SMs
 }
 
 func contextCounts(t *trial) (bool, string) {
@@ -45,32 +45,32 @@ func contextSize(t *trial) (bool, string) {
 }
 
 func uuidKey(t *trial) (bool, string) {
-	limit := fmt.Sprintf("%s=%dM", t.found.UUID, int64(t.unit()))
-	binds, saw := t.connect(t.book(t.unit()).with(envLimit, limit)).limitBinds(t.unit())
+	limit := fmt.Sprintf("%s=%dM", t.found.UUID, int64(t.shareSize()))
+	binds, saw := t.connect(t.book(t.shareSize()).with(envLimit, limit)).limitBinds(t.shareSize())
 	return binds == (t.found.Driver.Branch() >= 580), saw
 }
 
 // liftedBy returns an experiment that adds an entry with this key to the limit of a client that sees one GPU.
 func liftedBy(key string) func(*trial) (bool, string) {
 	return func(t *trial) (bool, string) {
-		s := t.book(t.unit())
-		limit := fmt.Sprintf("%s,%s=%dM", s.env[envLimit], key, int64(t.unit()))
-		over := t.connect(s.with(envLimit, limit)).try("alloc", int64(t.unit()+64))
-		return !over.failed(), fmt.Sprintf("%s under %s: %s", t.unit()+64, limit, over)
+		s := t.book(t.shareSize())
+		limit := fmt.Sprintf("%s,%s=%dM", s.env[envLimit], key, int64(t.shareSize()))
+		over := t.connect(s.with(envLimit, limit)).try("alloc", int64(t.shareSize()+64))
+		return !over.failed(), fmt.Sprintf("%s under %s: %s", t.shareSize()+64, limit, over)
 	}
 }
 
 func totalIsCard(t *trial) (bool, string) {
-	seen := t.connect(t.book(t.unit()).launch).context
-	return seen.Total == t.bare.Total && seen.Free <= t.unit(),
-		fmt.Sprintf("with a limit of %s, %s free of %s; the card has %s", t.unit(), seen.Free, seen.Total, t.bare.Total)
+	seen := t.connect(t.book(t.shareSize()).launch).context
+	return seen.Total == t.bare.Total && seen.Free <= t.shareSize(),
+		fmt.Sprintf("with a limit of %s, %s free of %s; the card has %s", t.shareSize(), seen.Free, seen.Total, t.bare.Total)
 }
 
 func limitPerProcess(t *trial) (bool, string) {
-	s, most := t.book(t.unit()), t.unit()*5/8
+	s, most := t.book(t.shareSize()), t.shareSize()*5/8
 	t.connect(s.launch).must("alloc", int64(most))
 	second := t.connect(s.launch).try("alloc", int64(most))
-	return !second.failed(), fmt.Sprintf("a second %s under a limit of %s: %s", most, t.unit(), second)
+	return !second.failed(), fmt.Sprintf("a second %s under a limit of %s: %s", most, t.shareSize(), second)
 }
 
 func ownDeviceNumbers(t *trial) (bool, string) {
@@ -79,14 +79,14 @@ func ownDeviceNumbers(t *trial) (bool, string) {
 		t.skip("the server has one GPU")
 	}
 	last := pool[len(pool)-1]
-	c := t.connect(t.book(t.unit(), "uuid="+last).launch)
-	binds, saw := c.limitBinds(t.unit())
-	return binds && c.uuid == digits(last), fmt.Sprintf("granted %s, the last of %d, and on %s; %s", last, len(pool), c.uuid, saw)
+	c := t.connect(t.book(t.shareSize(), "uuid="+last).launch)
+	binds, saw := c.limitBinds(t.shareSize())
+	return binds && c.uuid == trimUUIDPrefix(last), fmt.Sprintf("granted %s, the last of %d, and on %s; %s", last, len(pool), c.uuid, saw)
 }
 
 func noDeviceVariable(t *trial) (bool, string) {
 	if t.mpsd.pool.GPUs[0] != t.found.UUID {
 		t.skip("the tested GPU is not the server's first")
 	}
-	return t.connect(t.book(t.unit()).with(envDevices, "")).limitBinds(t.unit())
+	return t.connect(t.book(t.shareSize()).with(envDevices, "")).limitBinds(t.shareSize())
 }

@@ -44,7 +44,7 @@ func multiUser(t *trial) (bool, string) {
 func roundsDown(t *trial) (bool, string) {
 	held, saw := true, fmt.Sprintf("of %d SMs:", t.bare.SMs)
 	for _, percent := range []int{21, 25, 33, 99} {
-		sms := t.connect(t.book(t.unit()).with(envCeiling, strconv.Itoa(percent))).context.SMs
+		sms := t.connect(t.book(t.shareSize()).with(envCeiling, strconv.Itoa(percent))).context.SMs
 		held = held && sms == t.bare.SMs*percent/100/smPair*smPair
 		saw += fmt.Sprintf(" %d at %d%%", sms, percent)
 	}
@@ -52,7 +52,7 @@ func roundsDown(t *trial) (bool, string) {
 }
 
 func namedShm(t *trial) (bool, string) {
-	s, dir := t.book(t.unit()), edits.ShmPath
+	s, dir := t.book(t.shareSize()), edits.ShmPath
 	t.connect(s.launch)
 	if t.err == nil && t.mpsd.pool.SharedShm {
 		dir = s.args[1]
@@ -63,7 +63,7 @@ func namedShm(t *trial) (bool, string) {
 }
 
 func pipeUntouched(t *trial) (bool, string) {
-	s := t.book(t.unit())
+	s := t.book(t.shareSize())
 	list := func() (names []string) {
 		entries, err := os.ReadDir(s.env[edits.EnvPipeDirectory])
 		t.ok(err)
@@ -87,14 +87,14 @@ func exclusiveMode(t *trial) (bool, string) {
 }
 
 func clientList(t *trial) (bool, string) {
-	pid := strconv.Itoa(t.connect(t.book(t.unit()).launch).pid)
+	pid := strconv.Itoa(t.connect(t.book(t.shareSize()).launch).pid)
 	list, table := t.mps("get_client_list", t.server()), t.mps("ps")
 	return list == pid && strings.HasPrefix(table, "PID") && slices.Contains(strings.Fields(table), pid),
 		fmt.Sprintf("for pid %s: %q and %q", pid, list, strings.Join(strings.Fields(table), " "))
 }
 
 func terminateIdle(t *trial) (bool, string) {
-	c := t.connect(t.book(t.unit()).launch)
+	c := t.connect(t.book(t.shareSize()).launch)
 	answer := t.mps("terminate_client", t.server(), strconv.Itoa(c.pid))
 	next := c.try("memory")
 	return answer == "0" && next.Code == cudaTerminated, fmt.Sprintf("it printed %q; the client's next call: %s", answer, next)
@@ -102,7 +102,7 @@ func terminateIdle(t *trial) (bool, string) {
 
 func defaultsWait(t *trial) (bool, string) {
 	t.mps("set_default_active_thread_percentage", "50")
-	sms := t.connect(t.book(t.unit()).with(envCeiling, "")).context.SMs
+	sms := t.connect(t.book(t.shareSize()).with(envCeiling, "")).context.SMs
 	// Put back even after an error, for the sake of the next server.
 	_, err := t.askMPS(t.ctx, t.controlDir(), "set_default_active_thread_percentage 100")
 	t.ok(err)

@@ -40,7 +40,7 @@ func smsFromCores(t *trial) (bool, string) {
 
 func serverMemory(t *trial) (bool, string) {
 	idle := t.nvml().Compute
-	t.connect(t.book(t.unit()).launch)
+	t.connect(t.book(t.shareSize()).launch)
 	serving := t.nvml().Compute
 	server, listed := find(serving, t.mpsd.pool.ServerPID)
 	return listed && server.Used >= 0 && server.Used <= serverMiB,
@@ -48,7 +48,7 @@ func serverMemory(t *trial) (bool, string) {
 }
 
 func mpsList(t *trial) (bool, string) {
-	c := t.connect(t.book(t.unit()).launch)
+	c := t.connect(t.book(t.shareSize()).launch)
 	c.must("alloc", 256)
 	list := t.nvml().MPS
 	own, _ := find(list, c.pid)
@@ -56,27 +56,27 @@ func mpsList(t *trial) (bool, string) {
 }
 
 func computeList(t *trial) (bool, string) {
-	c := t.connect(t.book(t.unit()).launch)
+	c := t.connect(t.book(t.shareSize()).launch)
 	list := t.nvml().Compute
 	_, listed := find(list, c.pid)
 	return listed, fmt.Sprintf("the client is pid %d; the list is %v", c.pid, list)
 }
 
 func useWithinLimit(t *trial) (bool, string) {
-	c := t.connect(t.book(t.unit()).launch)
+	c := t.connect(t.book(t.shareSize()).launch)
 	c.alsoInfers()
-	got := c.must("fill", int64(t.unit())).Filled
+	got := c.must("fill", int64(t.shareSize())).Filled
 	own, _ := find(t.nvml().MPS, c.pid)
 	if own.Used <= 0 {
 		t.skip("NVML has no figure for the client")
 	}
-	return max(own.Used-t.unit(), t.unit()-own.Used) <= nvmlExcess,
-		fmt.Sprintf("of %s it got %s, and NVML says %s", t.unit(), got, own.Used)
+	return max(own.Used-t.shareSize(), t.shareSize()-own.Used) <= nvmlExcess,
+		fmt.Sprintf("of %s it got %s, and NVML says %s", t.shareSize(), got, own.Used)
 }
 
 // whileSpinning keeps one warp busy for three seconds, and asks NVML until its answer is enough.
 func (t *trial) whileSpinning(enough func(nvmlView) bool) (c *client, view nvmlView) {
-	c = t.worker(t.book(t.unit(), "compute=10").launch)
+	c = t.worker(t.book(t.shareSize(), "compute=10").launch)
 	c.send("spin", 300, 1, 32, 10_000)
 	ctx, cancel := context.WithTimeout(t.ctx, 2500*time.Millisecond)
 	defer cancel()

@@ -34,7 +34,8 @@ func summarise(replies ...reply) (s sample) {
 		}
 		all, longest = append(all, r.Latencies...), max(longest, busy)
 	}
-	return sample{len(all), float64(len(all)) / longest.Seconds(), percentile(all, 50).Seconds() * 1000, percentile(all, 99).Seconds() * 1000}
+	milliseconds := func(percent int) float64 { return percentile(all, percent).Seconds() * 1000 }
+	return sample{len(all), float64(len(all)) / longest.Seconds(), milliseconds(50), milliseconds(99)}
 }
 
 // percentile goes by the nearest rank.
@@ -72,12 +73,13 @@ func (f *figure) column(base *figure, decimals int, pick func(sample) float64) s
 	if base != nil {
 		ratio = fmt.Sprintf("%.2f", percentile(own, 50)/percentile(values(base), 50))
 	}
-	return fmt.Sprintf("%.*f (%.*f to %.*f)\t%s", decimals, percentile(own, 50), decimals, slices.Min(own), decimals, slices.Max(own), ratio)
+	return fmt.Sprintf("%.*f (%.*f to %.*f)\t%s",
+		decimals, percentile(own, 50), decimals, slices.Min(own), decimals, slices.Max(own), ratio)
 }
 
 func (r *report) printFigures() {
 	if len(r.Figures) == 0 {
-		say("No figure was measured.")
+		printLine("No figure was measured.")
 		return
 	}
 	slices.SortStableFunc(r.Figures, func(a, b *figure) int { return cmp.Compare(a.Load, b.Load) })

@@ -102,7 +102,7 @@ func (m *machine) open(ctx context.Context) error {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // It fails only for a bad address.
 	m.report.Kernel = unix.ByteSliceToString(system.Release[:])
-	say(fmt.Sprintf("%s (%s): %d SMs, %s, compute mode %s; driver %s in %s; Linux %s", m.found.Model, m.found.UUID,
+	printLine(fmt.Sprintf("%s (%s): %d SMs, %s, compute mode %s; driver %s in %s; Linux %s", m.found.Model, m.found.UUID,
 		m.bare.SMs, m.bare.Total, m.found.modeName(), m.found.Driver, m.install.LibraryDir, m.report.Kernel))
 	return nil
 }
@@ -170,13 +170,15 @@ func splitList(list string) []string {
 	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
-// digits is a UUID as CUDA has it, with no prefix.
-func digits(uuid string) string { return strings.TrimPrefix(strings.TrimPrefix(uuid, "GPU-"), "MIG-") }
+// trimUUIDPrefix returns a UUID as CUDA has it.
+func trimUUIDPrefix(uuid string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(uuid, "GPU-"), "MIG-")
+}
 
 func (m *machine) askNVML(ctx context.Context, uuid string) (nvmlView, error) {
 	var view nvmlView
 	var stderr strings.Builder
-	cmd := m.command(ctx, m.program("nvml-probe"), digits(uuid))
+	cmd := m.command(ctx, m.program("nvml-probe"), trimUUIDPrefix(uuid))
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
@@ -217,12 +219,12 @@ func (m *machine) askMPS(ctx context.Context, dir, request string) (string, erro
 // close undoes the run, and checks that it has.
 func (m *machine) close() {
 	err := m.stopMpsd()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	var now nvmlView
 	var nvmlErr error
 	clean := poll(ctx, func() bool {
-		asking, cancel := context.WithTimeout(context.Background(), patience) // The last answer is the one to report.
+		asking, cancel := context.WithTimeout(context.Background(), waitTimeout) // The last answer is the one to report.
 		defer cancel()
 		now, nvmlErr = m.askNVML(asking, m.found.UUID)
 		return nvmlErr != nil || now.modeName() == m.found.modeName() && len(now.Compute)+len(now.MPS) == 0

@@ -42,10 +42,10 @@ func (t *trial) startPlainMPS(commands ...string) (l launch, stop func()) {
 
 func (t *trial) stopPlainMPS(daemon process, dir string) {
 	stopClients(t.clients...)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	_, _ = t.askMPS(ctx, dir, "quit -t 2") // What doesn't quit is killed, with its server.
-	if !daemon.endsWithin(patience) {
+	if !daemon.endsWithin(waitTimeout) {
 		_ = syscall.Kill(-daemon.Process.Pid, syscall.SIGKILL)
 	}
 	poll(ctx, func() bool { view, err := t.askNVML(ctx, t.found.UUID); return err != nil || len(view.Compute) == 0 })

@@ -52,7 +52,7 @@ func probeNames(list string) ([]string, error) {
 // runChecks goes from the safest to the least safe, so that a crash loses the fewest results.
 func runChecks(ctx context.Context, m *machine) {
 	m.runAll(ctx, bareProbes, nil)
-	blocked := m.bringUp(ctx)
+	blocked := m.startFirstShare(ctx)
 	m.runAll(ctx, shareProbes, blocked)
 	for _, p := range disruptiveProbes {
 		if m.disruptive {
@@ -66,9 +66,9 @@ func runChecks(ctx context.Context, m *machine) {
 	}
 }
 
-// bringUp gets as far as one client in a share, or returns why the rest can't be tried. If mpsd's
+// startFirstShare gets as far as one client in a share, or returns why the rest can't be tried. If mpsd's
 // defaults fail on this driver it tries the oldest way of running MPS, so that the run still tells something.
-func (m *machine) bringUp(ctx context.Context) error {
+func (m *machine) startFirstShare(ctx context.Context) error {
 	if m.run(ctx, readyCheck, nil) && m.run(ctx, grantCheck, nil) {
 		return nil
 	}

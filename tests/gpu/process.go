@@ -47,9 +47,9 @@ func (p process) endsWithin(d time.Duration) bool {
 
 // reap waits for a process that has been told to end, and kills it if it doesn't.
 func (p process) reap() {
-	if !p.endsWithin(patience) {
+	if !p.endsWithin(waitTimeout) {
 		p.signal(syscall.SIGKILL)
-		p.endsWithin(patience)
+		p.endsWithin(waitTimeout)
 	}
 }
 

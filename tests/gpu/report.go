@@ -66,7 +66,7 @@ func (r *report) save() error {
 	return errors.Join(err, os.WriteFile(r.stem+".json", append(data, '\n'), 0o644))
 }
 
-func say(line string) { fmt.Println(text.Clean(line)) }
+func printLine(line string) { fmt.Println(text.Clean(line)) }
 
 // judge gives no credit to a trial that had an error, whatever it concluded.
 func judge(fact, held bool, err error) verdict {
@@ -96,7 +96,7 @@ func (r *report) add(p probe, held bool, saw string, err error) {
 	} else {
 		r.Checks = append(r.Checks, f)
 	}
-	say(fmt.Sprintf("%-10s  %-22s %s [%s]", f.Verdict, f.Name, f.Claim, f.Saw))
+	printLine(fmt.Sprintf("%-10s  %-22s %s [%s]", f.Verdict, f.Name, f.Claim, f.Saw))
 	_ = r.save() // finish reports a failure.
 }
 
@@ -110,7 +110,7 @@ func (r *report) finish() (int, error) {
 	if len(r.Facts) > 0 {
 		summary += fmt.Sprintf(" Facts: %d confirmed, %d refuted, %d not tested.", count[confirmed], count[refuted], count[untested])
 	}
-	say(summary + " Report: " + r.stem + ".json")
+	printLine(summary + " Report: " + r.stem + ".json")
 	err := r.save()
 	switch {
 	case count[failed] > 0 || err != nil:

@@ -44,16 +44,16 @@ func overlap(a, b []span) (total time.Duration) {
 	return total
 }
 
-// census floods the GPU with blocks of a millisecond, and counts the SMs that they ran on.
-func (c *client) census() (atOnce, inAll int) {
+// measureSMs floods the GPU with blocks of a millisecond, and counts the SMs that they ran on.
+func (c *client) measureSMs() (atOnce, inAll int) {
 	return countSMs(c.must("spin", 1, 2048, 1024, 1000).Spans)
 }
 
-// raceLength is how long each client runs in a race.
-const raceLength = 500 * time.Millisecond
+// overlapRunTime is how long each client runs in measureOverlap.
+const overlapRunTime = 500 * time.Millisecond
 
-// race runs small kernels in two clients at once, and returns how long they overlapped.
-func race(a, b *client) time.Duration {
-	replies := together([]*client{a, b}, "spin", raceLength.Milliseconds(), 1, 32, 1000)
+// measureOverlap runs small kernels in two clients at once, and returns how long they overlapped.
+func measureOverlap(a, b *client) time.Duration {
+	replies := together([]*client{a, b}, "spin", overlapRunTime.Milliseconds(), 1, 32, 1000)
 	return overlap(replies[0].Spans, replies[1].Spans).Round(time.Millisecond)
 }

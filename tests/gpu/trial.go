@@ -20,8 +20,8 @@ const (
 	// trialTimeout keeps one hang from taking the whole run.
 	trialTimeout = 90 * time.Second
 	replyTimeout = 40 * time.Second
-	// patience is the longest wait for what should take a second or two.
-	patience     = 15 * time.Second
+	// waitTimeout is the longest wait for what should take a second or two.
+	waitTimeout  = 15 * time.Second
 	pollInterval = 50 * time.Millisecond
 )
 
@@ -64,7 +64,7 @@ func (t *trial) end() {
 	if len(t.holders) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	for _, holder := range t.holders {
 		_ = t.mpsd.Release(ctx, api.ReleaseRequest{Holder: holder}) // The final drain frees what this doesn't.
@@ -83,7 +83,7 @@ func poll(ctx context.Context, done func() bool) bool {
 
 // eventually reports whether done came true in good time.
 func (t *trial) eventually(done func() bool) bool {
-	ctx, cancel := context.WithTimeout(t.ctx, patience)
+	ctx, cancel := context.WithTimeout(t.ctx, waitTimeout)
 	defer cancel()
 	return poll(ctx, func() bool { return t.err != nil || done() }) && t.err == nil
 }
@@ -116,8 +116,8 @@ func (t *trial) mps(words ...string) (answer string) {
 	return answer
 }
 
-// unit is the size of an ordinary share: far more than a context, and at most a quarter of the GPU.
-func (t *trial) unit() size.MiB { return min(4096, t.mpsd.gpu.Usable/4) }
+// shareSize is the size of an ordinary share: far more than a context, and at most a quarter of the GPU.
+func (t *trial) shareSize() size.MiB { return min(4096, t.mpsd.gpu.Usable/4) }
 
 // share is a booking, and the launch that its grant describes.
 type share struct {

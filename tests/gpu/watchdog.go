@@ -20,7 +20,7 @@ var watchdogChecks = []probe{
 
 // fullGPU passes only if the watchdog allows for NVML, which reads over the limit of a client that has filled it.
 func fullGPU(t *trial) (bool, string) {
-	half, killsBefore := t.room()/2, len(t.status().Ended)
+	half, killsBefore := t.bookable()/2, len(t.status().Ended)
 	first, second := t.book(half), t.book(half)
 	a, b := t.connect(first.launch), t.connect(second.launch)
 	_, third := t.tryBook("memory=512Mi")
@@ -43,8 +43,8 @@ func fullGPU(t *trial) (bool, string) {
 			half, gotA, gotB, usedA, usedB, kills, third)
 }
 
-// room is all that can be booked on the GPU while it has no share.
-func (t *trial) room() size.MiB {
+// bookable is all that can be booked on the GPU while it has no share.
+func (t *trial) bookable() size.MiB {
 	t.ok(t.awaitMpsd(t.ctx))
 	return t.mpsd.gpu.Usable - t.mpsd.gpu.Foreign
 }
@@ -59,7 +59,7 @@ func (s *share) awaitOverrun(least size.MiB) size.MiB {
 }
 
 func watchdogUnset(t *trial) (bool, string) {
-	unit, rest := t.unit(), t.room()-2*t.unit()
+	unit, rest := t.shareSize(), t.bookable()-2*t.shareSize()
 	bystander, s := t.connect(t.book(unit).launch), t.book(unit)
 	bystander.must("alloc", int64(unit/2))
 	greedy := t.connect(s.with(envLimit, ""))
@@ -85,7 +85,7 @@ func watchdogUnset(t *trial) (bool, string) {
 }
 
 func watchdogSeveral(t *trial) (bool, string) {
-	unit, rest := t.unit(), t.room()-t.unit()
+	unit, rest := t.shareSize(), t.bookable()-t.shareSize()
 	s := t.book(unit)
 	clients := []*client{t.connect(s.launch), t.connect(s.launch), t.connect(s.launch)}
 	together(clients, "alloc", int64(unit/2))

@@ -115,7 +115,9 @@ func TestClientFlags(t *testing.T) {
 	on(t, "t4", func(r rig) {
 		r.runs("--alloc=1.5Gi --hold 0m0.01s", "allocated=1536Mi")
 		r.runs("--alloc 4G --hold 10ms", "allocated=3814Mi")
-		for _, flags := range []string{"--alloc 4Gx", "--alloc -1Gi", "--alloc=", "--hold soon", "--as caffe", "--fraction 2", "--fraction="} {
+		for _, flags := range []string{
+			"--alloc 4Gx", "--alloc -1Gi", "--alloc=", "--hold soon", "--as caffe", "--fraction 2", "--fraction=",
+		} {
 			result := r.client(flags).Result()
 			require.Contains(r, result.Stderr, "write it like", flags)
 			require.Equal(r, 2, result.Status, flags)

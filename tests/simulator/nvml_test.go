@@ -60,7 +60,8 @@ func TestNVMLListsProcesses(t *testing.T) {
 		r.Foreground()
 		card, client, vulkan := r.card(0), r.holds("--alloc 1Gi --busy"), r.holds("--graphics")
 		only := func(pid int, bytes uint64) []nvml.ProcessInfo {
-			return []nvml.ProcessInfo{{Pid: uint32(pid), UsedGpuMemory: bytes, GpuInstanceId: math.MaxUint32, ComputeInstanceId: math.MaxUint32}}
+			const noInstance = math.MaxUint32
+			return []nvml.ProcessInfo{{Pid: uint32(pid), UsedGpuMemory: bytes, GpuInstanceId: noInstance, ComputeInstanceId: noInstance}}
 		}
 		require.Equal(r, append(only(r.Server(), 66*mib), only(client.Pid, 1201*mib)...), must(card.GetComputeRunningProcesses()))
 		require.Equal(r, only(client.Pid, 1201*mib), must(card.GetMPSComputeRunningProcesses()))

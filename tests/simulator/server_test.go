@@ -99,7 +99,8 @@ func TestClientOutlivesTheDaemonButNotTheServer(t *testing.T) {
 
 func TestServerDropsCardsOlderThanVolta(t *testing.T) {
 	sandbox.Run(t, func(b sandbox.Box) {
-		const p4 = "  - {uuid: GPU-00000000-0000-0000-0000-000000000004, model: Tesla P4, memory: 7680Mi, sms: 20, capability: \"6.1\", minor: 1}\n"
+		const p4 = "  - {uuid: GPU-00000000-0000-0000-0000-000000000004, model: Tesla P4, " +
+			"memory: 7680Mi, sms: 20, capability: \"6.1\", minor: 1}\n"
 		r := install(b, b.Write("/run/node.yaml", b.Read(nodeFile("t4"))+p4))
 		r.with("CUDA_VISIBLE_DEVICES=1").Foreground()
 		r.fails("", 805)

@@ -14,13 +14,13 @@ import (
 	"mpshare.dev/mpshare/tests/harness"
 )
 
-type footprint struct {
+type resources struct {
 	PID, Descriptors int
 	// HeapKiB is its resident memory that no file backs.
 	HeapKiB uint64
 }
 
-func footprintOf(t *testing.T, pid int) footprint {
+func resourcesOf(t *testing.T, pid int) resources {
 	t.Helper()
 	process, err := procfs.NewProc(pid)
 	require.NoError(t, err)
@@ -28,11 +28,11 @@ func footprintOf(t *testing.T, pid int) footprint {
 	require.NoError(t, err)
 	status, err := process.NewStatus()
 	require.NoError(t, err)
-	return footprint{pid, descriptors, status.RssAnon >> 10}
+	return resources{pid, descriptors, status.RssAnon >> 10}
 }
 
-// leftProcesses counts, zombies included, the processes that mpshare starts or that hold a share.
-func leftProcesses() map[string]int {
+// remainingProcesses counts, zombies included, the processes that mpshare starts or that hold a share.
+func remainingProcesses() map[string]int {
 	counts := map[string]int{}
 	all, _ := procfs.AllProcs()
 	for _, process := range all {

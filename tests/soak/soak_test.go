@@ -1,6 +1,6 @@
 //go:build node
 
-// Package soak runs many containers' lives on a node whose parts keep dying, and checks what is left.
+// Package soak runs many containers on a node whose daemons are killed and frozen, and checks for leaks.
 package soak
 
 import (
@@ -25,26 +25,26 @@ const (
 	heapSwingKiB = 6 << 10
 )
 
-func setting(t *testing.T, name, otherwise string) uint64 {
+func setting(t *testing.T, name, fallback string) uint64 {
 	t.Helper()
-	value, err := strconv.ParseUint(cmp.Or(os.Getenv(name), otherwise), 10, 63)
+	value, err := strconv.ParseUint(cmp.Or(os.Getenv(name), fallback), 10, 63)
 	require.NoError(t, err, name)
 	return value
 }
 
 func TestSoak(t *testing.T) {
 	harness.Run(t, harness.Options{GPUs: "mixed"}, func(t *testing.T, n *harness.Node) {
-		lives, seed := int(setting(t, "SOAK_LIVES", "150")), setting(t, "SOAK_SEED", "1")
+		containers, seed := int(setting(t, "SOAK_LIVES", "150")), setting(t, "SOAK_SEED", "1")
 		s := newSoak(t, n, seed)
 
-		s.run(lives*5/10, fatalHarms)
+		s.run(containers*5/10, allFaults)
 		// A daemon that keeps being killed can't be seen to leak. So these two live through the rest.
 		n.Restart(harness.MPSD)
 		n.Restart(harness.Plugin)
-		s.run(lives*1/10, survivableHarms)
-		warm := s.rest()
-		s.run(lives*4/10, survivableHarms)
-		end := s.rest()
+		s.run(containers*1/10, nonFatalFaults)
+		warm := s.checkIdle()
+		s.run(containers*4/10, nonFatalFaults)
+		end := s.checkIdle()
 
 		t.Logf("seed %d: %v", seed, s.counts)
 		for _, daemon := range []harness.Daemon{harness.MPSD, harness.Plugin} {
@@ -58,7 +58,7 @@ func TestSoak(t *testing.T) {
 			assert.LessOrEqual(t, soaked, fresh+4, "%s's goroutines", daemon)
 		}
 		assert.Positive(t, s.counts["granted"])
-		if lives >= 1000 { // A short run may never fill the node.
+		if containers >= 1000 { // A short run may never fill the node.
 			assert.Positive(t, s.counts["refused: no-capacity"])
 		}
 	})
@@ -72,14 +72,14 @@ type soak struct {
 
 	mu     sync.Mutex
 	counts map[string]int
-	// room is each GPU's usable memory, less the shares of the containers that are running, by the test's own count.
-	room map[string]int
+	// freeMiB is each GPU's usable memory, less the shares of the containers that are running, by the test's own count.
+	freeMiB map[string]int
 }
 
 func newSoak(t *testing.T, n *harness.Node, seed uint64) *soak {
-	s := &soak{t: t, n: n, random: rand.New(rand.NewPCG(seed, 0)), counts: map[string]int{}, room: map[string]int{}}
+	s := &soak{t: t, n: n, random: rand.New(rand.NewPCG(seed, 0)), counts: map[string]int{}, freeMiB: map[string]int{}}
 	for _, gpu := range n.Status().GPUs {
-		s.room[gpu.UUID] = int(gpu.Usable)
+		s.freeMiB[gpu.UUID] = int(gpu.Usable)
 	}
 	return s
 }
@@ -91,15 +91,15 @@ func (s *soak) count(what string, more int) int {
 	return s.counts[what]
 }
 
-// run has the tenants start this many more containers, with a harm every few seconds.
-func (s *soak) run(lives int, harms []harm) {
-	goal := s.count("lives", 0) + lives
+// run has the tenants start this many more containers, with a fault every few seconds.
+func (s *soak) run(containers int, faults []fault) {
+	goal := s.count("containers", 0) + containers
 	var working sync.WaitGroup
 	for range tenants {
 		random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
 		working.Go(func() {
-			for s.count("lives", 0) < goal && !s.t.Failed() {
-				s.live(random)
+			for s.count("containers", 0) < goal && !s.t.Failed() {
+				s.runWorkload(random)
 			}
 		})
 	}
@@ -113,15 +113,15 @@ func (s *soak) run(lives int, harms []harm) {
 		case <-done:
 			return
 		case <-time.After(time.Duration(1000+s.random.IntN(4000)) * time.Millisecond):
-			chosen := harms[s.random.IntN(len(harms))]
+			chosen := faults[s.random.IntN(len(faults))]
 			s.count(chosen.name, 1)
 			chosen.do(s.n, time.Duration(s.random.IntN(2500))*time.Millisecond)
 		}
 	}
 }
 
-// rest checks that nothing is left of the pods, and measures the daemons.
-func (s *soak) rest() map[harness.Daemon]footprint {
+// checkIdle checks that nothing is left of the pods, and measures the daemons.
+func (s *soak) checkIdle() map[harness.Daemon]resources {
 	s.removePods(nil) // Those whose start containerd finished without answering.
 	s.n.AwaitHolders()
 	s.n.Eventually(func(c *assert.CollectT) {
@@ -129,12 +129,12 @@ func (s *soak) rest() map[harness.Daemon]footprint {
 			left, _ := filepath.Glob(pattern)
 			assert.Empty(c, left)
 		}
-		assert.Equal(c, map[string]int{"nvidia-cuda-mps": 2}, leftProcesses(), "one daemon and its server")
+		assert.Equal(c, map[string]int{"nvidia-cuda-mps": 2}, remainingProcesses(), "one daemon and its server")
 	})
 	s.n.AwaitReady()
 	s.n.RunPod(harness.Pod{Annotations: harness.Ask("fraction=1", "gpus=all")}).RunEventually(harness.Container{}).Pod.Remove()
-	return map[harness.Daemon]footprint{
-		harness.MPSD:   footprintOf(s.t, s.n.PID(harness.MPSD)),
-		harness.Plugin: footprintOf(s.t, s.n.PID(harness.Plugin)),
+	return map[harness.Daemon]resources{
+		harness.MPSD:   resourcesOf(s.t, s.n.PID(harness.MPSD)),
+		harness.Plugin: resourcesOf(s.t, s.n.PID(harness.Plugin)),
 	}
 }

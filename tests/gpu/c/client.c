@@ -45,7 +45,7 @@ static int set_up(int argc, char **argv) {
 	return 0;
 }
 
-static int obey(const char *line) {
+static int run_command(const char *line) {
 	static const struct {
 		const char *name;
 		command *run;
@@ -76,7 +76,7 @@ int main(int argc, char **argv) {
 	end_reply(code);
 	for (char line[256]; !code && fgets(line, sizeof line, stdin);) {
 		putchar('{');
-		end_reply(obey(line));
+		end_reply(run_command(line));
 	}
 	return !!code;
 }

@@ -72,7 +72,8 @@ int spin(const long *arguments) {
 			return fail("spin", "a block did not run, or the GPU's timer stands still");
 	printf("\"spans\":[");
 	for (long i = 0; i < count; i++)
-		printf("%s{\"sm\":%llu,\"start\":%llu,\"end\":%llu,\"pause\":%llu}", i ? "," : "", spans[i][0], spans[i][1], spans[i][2], spans[i][3]);
+		printf("%s{\"sm\":%llu,\"start\":%llu,\"end\":%llu,\"pause\":%llu}", i ? "," : "",
+		       spans[i][0], spans[i][1], spans[i][2], spans[i][3]);
 	printf("],");
 	return 0;
 }

@@ -16,7 +16,10 @@ static int number(int code, int *value) {
 }
 
 int cuDeviceGetCount(int *count) { return number(cuda_request("cuda-count"), count); }
-int cuDeviceGetAttribute(int *value, int attribute, int device) { return number(cuda_request("attribute\t%d\t%d", device, attribute), value); }
+
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+	return number(cuda_request("attribute\t%d\t%d", device, attribute), value);
+}
 
 int cuDeviceGet(int *device, int ordinal) {
 	*device = ordinal;

@@ -50,7 +50,9 @@ static nvmlReturn_t processes(nvmlDevice_t d, const char *list, unsigned *count,
 	unsigned room = infos ? *count : 0;
 	nvmlProcessInfo_t p;
 	*count = 0;
-	for (int at = 0, read; sscanf(reply + at, "%u %llu %u %u%n", &p.pid, &p.usedGpuMemory, &p.gpuInstanceId, &p.computeInstanceId, &read) == 4; at += read) {
+	for (int at = 0, read;; at += read) {
+		if (sscanf(reply + at, "%u %llu %u %u%n", &p.pid, &p.usedGpuMemory, &p.gpuInstanceId, &p.computeInstanceId, &read) != 4)
+			break;
 		if (*count < room)
 			infos[*count] = p;
 		++*count;

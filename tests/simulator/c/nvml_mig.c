@@ -56,18 +56,22 @@ nvmlReturn_t nvmlComputeInstanceGetInfo_v2(nvmlComputeInstance_t ci, nvmlCompute
 	nvmlGpuInstance_t gi = {(void *)ci.handle};
 	nvmlGpuInstanceInfo_t whole;
 	nvmlReturn_t code = nvmlGpuInstanceGetInfo(gi, &whole);
-	*info = (nvmlComputeInstanceInfo_t){.device = whole.device, .gpuInstance = gi, .profileId = whole.profileId, .placement.size = whole.placement.size};
+	*info = (nvmlComputeInstanceInfo_t){
+	    .device = whole.device, .gpuInstance = gi, .profileId = whole.profileId, .placement.size = whole.placement.size,
+	};
 	return code;
 }
 
 nvmlReturn_t nvmlDeviceGetGpuInstanceProfileInfo(nvmlDevice_t d, unsigned profile, nvmlGpuInstanceProfileInfo_t *info) {
 	if (profile >= PROFILES)
 		return NVML_ERROR_NOT_SUPPORTED;
-	*info = (nvmlGpuInstanceProfileInfo_t){.id = profile, .sliceCount = profile_slices[profile], .instanceCount = 7 / profile_slices[profile]};
+	unsigned slices = profile_slices[profile];
+	*info = (nvmlGpuInstanceProfileInfo_t){.id = profile, .sliceCount = slices, .instanceCount = 7 / slices};
 	return query(d.handle, "mig-mode", "%*u");
 }
 
-nvmlReturn_t nvmlGpuInstanceGetComputeInstanceProfileInfo(nvmlGpuInstance_t gi, unsigned profile, unsigned engine, nvmlComputeInstanceProfileInfo_t *info) {
+nvmlReturn_t nvmlGpuInstanceGetComputeInstanceProfileInfo(nvmlGpuInstance_t gi, unsigned profile, unsigned engine,
+                                                          nvmlComputeInstanceProfileInfo_t *info) {
 	if (profile >= PROFILES || engine)
 		return NVML_ERROR_NOT_SUPPORTED;
 	*info = (nvmlComputeInstanceProfileInfo_t){.id = profile, .sliceCount = profile_slices[profile], .instanceCount = 1};

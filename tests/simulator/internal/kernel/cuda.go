@@ -52,7 +52,7 @@ type view struct {
 }
 
 // footprint is what a context takes of its GPU, and what NVML reports for it.
-func (v *view) footprint() int { return v.used + overheadBytes*bit(v.owner.role == asMPS) }
+func (v *view) footprint() int { return v.used + overheadBytes*boolToInt(v.owner.role == asMPS) }
 
 // end takes a client's contexts away and leaves the process alive.
 func (s *session) end(cause *wire.Error) {
@@ -127,7 +127,7 @@ func attribute(_ *kernel, v *view, id int) (wire.Words, *wire.Error) {
 		pciBus:          v.gpu.bus(),
 		capabilityMajor: v.gpu.capability() / 10,
 		capabilityMinor: v.gpu.capability() % 10,
-		mpsEnabled:      bit(v.owner.role == asMPS),
+		mpsEnabled:      boolToInt(v.owner.role == asMPS),
 	}[id]
 	if !ok {
 		return nil, wire.Errorf(cudaInvalidValue, "attribute %d is not simulated", id)
@@ -151,8 +151,8 @@ func loadLibraries(k *kernel, v *view, _ int) (wire.Words, *wire.Error) {
 func (k *kernel) createContext(v *view, bytes int) *wire.Error {
 	clients, others := 0, 0
 	for _, c := range k.contextsOn(v.gpu) {
-		clients += bit(c.owner.server == v.owner.server)
-		others += bit(c.owner.role != asGraphics)
+		clients += boolToInt(c.owner.server == v.owner.server)
+		others += boolToInt(c.owner.role != asGraphics)
 	}
 	switch v.owner.role {
 	case asMPS:

@@ -18,7 +18,7 @@ func (k *kernel) cudaInit(s *session, args wire.Words) (wire.Words, *wire.Error)
 	if err := k.driverError(); err != nil {
 		return nil, err
 	}
-	gpus := k.found().GPUs().where(func(d *Device) bool { return opened(nodes, d) && !k.staged(gpuLost, d) })
+	gpus := k.detected().GPUs().where(func(d *Device) bool { return opened(nodes, d) && !k.staged(gpuLost, d) })
 	if order != "PCI_BUS_ID" {
 		slices.SortStableFunc(gpus, func(a, b *Device) int { return b.cores() - a.cores() })
 	}

@@ -119,7 +119,7 @@ func (k *kernel) serve(conn *wire.Conn) {
 func (k *kernel) handle(s *session, request wire.Words) (reply wire.Words, failure *wire.Error) {
 	failure = wire.Errorf(refused, "unknown request %q", request[0])
 	k.update(func() {
-		k.sweep()
+		k.removeClosed()
 		if handle, ok := handlers[request[0]]; ok && !s.gone {
 			reply, failure = handle(k, s, request[1:])
 		}
@@ -150,8 +150,8 @@ func (k *kernel) wait(s *session, limit time.Duration, done func() bool) bool {
 	return !s.gone
 }
 
-// drop frees all that a session holds.
-func (k *kernel) drop(s *session) {
+// release frees all that a session holds.
+func (k *kernel) release(s *session) {
 	if s.server != nil {
 		k.detach(s)
 	}
@@ -161,9 +161,9 @@ func (k *kernel) drop(s *session) {
 	s.role, s.views, s.watched = "", nil, nil
 }
 
-// sweep removes the sessions whose peers have hung up, without waiting for their
+// removeClosed removes the sessions whose peers have hung up, without waiting for their
 // goroutines to notice. So a process that is known to have ended holds nothing.
-func (k *kernel) sweep() {
+func (k *kernel) removeClosed() {
 	sessions := slices.Clone(k.sessions)
 	sockets := make([]unix.PollFd, len(sessions))
 	for i, s := range sessions {
@@ -183,7 +183,7 @@ func (k *kernel) sweep() {
 
 func (k *kernel) remove(s *session) {
 	s.gone = true
-	k.drop(s)
+	k.release(s)
 	k.sessions = slices.DeleteFunc(k.sessions, func(other *session) bool { return other == s })
 }
 

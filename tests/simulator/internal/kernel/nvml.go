@@ -37,8 +37,8 @@ func (k *kernel) nvmlInit(s *session, _ wire.Words) (wire.Words, *wire.Error) {
 	return nil, nil
 }
 
-// found returns the devices that the driver has found.
-func (k *kernel) found() Hardware {
+// detected returns the devices that the driver has found.
+func (k *kernel) detected() Hardware {
 	if k.staged(noDevice) {
 		return nil
 	}
@@ -46,7 +46,7 @@ func (k *kernel) found() Hardware {
 }
 
 func (k *kernel) count(*session, wire.Words) (wire.Words, *wire.Error) {
-	return wire.Numbers(len(k.found().cards())), nil
+	return wire.Numbers(len(k.detected().cards())), nil
 }
 
 func (k *kernel) handleOf(d *Device, missing *wire.Error) (wire.Words, *wire.Error) {
@@ -60,17 +60,17 @@ func (k *kernel) handleOf(d *Device, missing *wire.Error) (wire.Words, *wire.Err
 }
 
 func (k *kernel) deviceOf(handle int) (*Device, *wire.Error) {
-	d := k.found().at(handle)
+	d := k.detected().at(handle)
 	_, err := k.handleOf(d, nvmlInvalidArgument)
 	return d, err
 }
 
 func (k *kernel) byIndex(_ *session, args wire.Words) (wire.Words, *wire.Error) {
-	return k.handleOf(k.found().cards().at(args.Int(0)), nvmlInvalidArgument)
+	return k.handleOf(k.detected().cards().at(args.Int(0)), nvmlInvalidArgument)
 }
 
 func (k *kernel) byUUID(_ *session, args wire.Words) (wire.Words, *wire.Error) {
-	return k.handleOf(k.found().byUUID(args.At(0)), nvmlNotFound)
+	return k.handleOf(k.detected().byUUID(args.At(0)), nvmlNotFound)
 }
 
 func (k *kernel) migByIndex(_ *session, args wire.Words) (wire.Words, *wire.Error) {
@@ -94,7 +94,7 @@ func (k *kernel) query(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 	case "index":
 		return wire.Numbers(d.index), nil
 	case "is-mig":
-		return wire.Numbers(bit(d.IsMIG())), nil
+		return wire.Numbers(boolToInt(d.IsMIG())), nil
 	case "mode":
 		return wire.Numbers(d.mode), nil
 	case "memory":
@@ -122,15 +122,15 @@ func (k *kernel) queryCard(d *Device, property string) (wire.Words, *wire.Error)
 	case "capability":
 		return wire.Words{d.Capability}, nil
 	case "max-mig":
-		return wire.Numbers(max(len(d.migs), 7*bit(d.canMIG()))), nil
+		return wire.Numbers(max(len(d.migs), 7*boolToInt(d.canMIG()))), nil
 	case "cores":
 		return supportedIf(d.SMs > 0, d.cores())
 	case "mig-mode":
-		return supportedIf(d.canMIG(), bit(len(d.migs) > 0))
+		return supportedIf(d.canMIG(), boolToInt(len(d.migs) > 0))
 	case "utilization":
 		// It measures time, so any running kernel fills it, whatever its ceiling.
 		busy := slices.ContainsFunc(k.contextsOn(d), func(c *view) bool { return c.busy })
-		return supportedIf(len(d.migs) == 0, 99*bit(busy), 0)
+		return supportedIf(len(d.migs) == 0, 99*boolToInt(busy), 0)
 	}
 	return nil, nvmlNotSupported
 }
@@ -154,7 +154,7 @@ func supportedIf(supported bool, numbers ...int) (wire.Words, *wire.Error) {
 	return wire.Numbers(numbers...), nil
 }
 
-func bit(set bool) int {
+func boolToInt(set bool) int {
 	if set {
 		return 1
 	}
@@ -162,7 +162,7 @@ func bit(set bool) int {
 }
 
 func (k *kernel) memory(d *Device) (wire.Words, *wire.Error) {
-	reserved, used := reservedBytes*bit(!d.IsMIG()), k.used(d)
+	reserved, used := reservedBytes*boolToInt(!d.IsMIG()), k.used(d)
 	return supportedIf(d.Memory > 0 && !k.staged(memoryUnsupported, d), d.bytes()+reserved, reserved, d.bytes()-used, used)
 }
 

@@ -11,14 +11,14 @@ import (
 
 // serverState is a session that is an MPS server.
 type serverState struct {
-	// unlogged are lines for the server's log.
-	unlogged wire.Words
+	// pendingLog are lines for the server's log.
+	pendingLog wire.Words
 	// stuck is a staged fault that no client's exit will clear.
 	stuck bool
 }
 
 func (s *session) logf(format string, args ...any) {
-	s.unlogged = append(s.unlogged, fmt.Sprintf(format, args...))
+	s.pendingLog = append(s.pendingLog, fmt.Sprintf(format, args...))
 }
 
 func (s *session) gpus() Hardware {
@@ -52,14 +52,14 @@ func (k *kernel) faulted(server *session) bool {
 
 // serverSilent tells a new server whether to exit before it has logged anything.
 func (k *kernel) serverSilent(_ *session, args wire.Words) (wire.Words, *wire.Error) {
-	return wire.Numbers(bit(k.staged(serverSilent, selected(k.found().GPUs(), args.At(0))...))), nil
+	return wire.Numbers(boolToInt(k.staged(serverSilent, selected(k.detected().GPUs(), args.At(0))...))), nil
 }
 
 func (k *kernel) serverInit(s *session, args wire.Words) (wire.Words, *wire.Error) {
 	if err := k.driverError(); err != nil {
 		return nil, err
 	}
-	gpus := selected(k.found().GPUs(), args.At(0))
+	gpus := selected(k.detected().GPUs(), args.At(0))
 	s.role = asCompute // It holds the driver while it starts, too.
 	if f, ok := k.fault(serverSlow, gpus...); ok {
 		delay, _ := time.ParseDuration(f.Value)
@@ -69,7 +69,7 @@ func (k *kernel) serverInit(s *session, args wire.Words) (wire.Words, *wire.Erro
 		return nil, errNoDevice
 	}
 	if err := k.startServer(s, gpus); err != nil {
-		k.drop(s)
+		k.release(s)
 		return nil, err
 	}
 	return nil, nil
@@ -104,9 +104,9 @@ func (k *kernel) startServer(s *session, gpus Hardware) *wire.Error {
 }
 
 func (k *kernel) serverLog(s *session, _ wire.Words) (wire.Words, *wire.Error) {
-	k.wait(s, forever, func() bool { return len(s.unlogged) > 0 })
-	lines := s.unlogged
-	s.unlogged = nil
+	k.wait(s, forever, func() bool { return len(s.pendingLog) > 0 })
+	lines := s.pendingLog
+	s.pendingLog = nil
 	return lines, nil
 }
 

@@ -16,7 +16,9 @@ func (k *kernel) status(*session, wire.Words) (wire.Words, *wire.Error) {
 		Faults:  append([]simulator.Fault{}, k.faults...),
 	}
 	for _, d := range k.hardware.GPUs() {
-		gpu := simulator.GPU{UUID: d.UUID, ComputeMode: modeNames[d.mode], UsedMiB: int64(k.used(d) / mib), Processes: []simulator.Process{}}
+		gpu := simulator.GPU{
+			UUID: d.UUID, ComputeMode: modeNames[d.mode], UsedMiB: int64(k.used(d) / mib), Processes: []simulator.Process{},
+		}
 		for _, c := range k.contextsOn(d) {
 			process := simulator.Process{PID: c.owner.PID, Type: c.owner.role, MemoryMiB: int64(c.footprint() / mib)}
 			if c.owner.server != nil {

@@ -58,7 +58,7 @@ func (d *daemon) serveFrontEnd(from caller) {
 		if run, ok := commands[name]; ok && (name != "get_server_status" || d.since550()) {
 			d.update(func() { run(c) })
 		} else {
-			c.say(`Unknown command "%s"`, name)
+			c.replyf(`Unknown command "%s"`, name)
 		}
 		if !c.quit {
 			from.Reply(c.reply, nil)
@@ -66,7 +66,7 @@ func (d *daemon) serveFrontEnd(from caller) {
 	}
 }
 
-func (c *command) say(format string, args ...any) {
+func (c *command) replyf(format string, args ...any) {
 	c.log.printf(format, args...)
 	c.reply = append(c.reply, fmt.Sprintf(format, args...))
 }
@@ -79,7 +79,7 @@ func (c *command) find(i int) *server {
 	if c.server != nil && c.server.process.Pid == c.number(i) {
 		return c.server
 	}
-	c.say("Server %d not found", c.number(i))
+	c.replyf("Server %d not found", c.number(i))
 	return nil
 }
 
@@ -99,42 +99,42 @@ func (c *command) mayActFor(uid int, action string) bool {
 	case c.UID == 0 || c.UID == uid:
 		return true
 	case c.since550():
-		c.say("Insufficient privileges for UID %d. Only the root user may %s.", c.UID, action)
+		c.replyf("Insufficient privileges for UID %d. Only the root user may %s.", c.UID, action)
 	default:
-		c.say("Insufficient privileges for UID %d", c.UID)
+		c.replyf("Insufficient privileges for UID %d", c.UID)
 	}
 	return false
 }
 
 func (c *command) serverList() {
 	if c.server != nil {
-		c.say("%d", c.server.process.Pid)
+		c.replyf("%d", c.server.process.Pid)
 	}
 }
 
 func (c *command) serverStatus() {
 	if len(c.args) == 0 {
-		c.say("A server PID is required")
+		c.replyf("A server PID is required")
 		return
 	}
 	switch s := c.find(0); {
 	case s == nil:
 	case s.conn == nil && s.stopping, s.report().Faulted:
-		c.say("FAULT")
+		c.replyf("FAULT")
 	case s.conn == nil:
-		c.say("INITIALIZING")
+		c.replyf("INITIALIZING")
 	default:
-		c.say("ACTIVE")
+		c.replyf("ACTIVE")
 	}
 }
 
 func (c *command) startServer() {
 	switch {
 	case c.args.At(0) != "-uid" || len(c.args) < 2:
-		c.say("A user id (UID) is required to start a new server")
+		c.replyf("A user id (UID) is required to start a new server")
 	case !c.mayActFor(c.number(1), "start server for another user"):
-	case len(c.quitters) > 0:
-		c.say("The MPS control daemon is shutting down")
+	case len(c.quitWaiters) > 0:
+		c.replyf("The MPS control daemon is shutting down")
 	default:
 		c.pending = append(c.pending, &waiter{uid: c.serverUID(c.number(1)), launches: 1})
 	}
@@ -154,7 +154,7 @@ func (c *command) shutdownServer() {
 func (c *command) clientList() {
 	if s := c.findReady(0); s != nil {
 		for _, client := range s.report().Clients {
-			c.say("%d", client.PID)
+			c.replyf("%d", client.PID)
 		}
 	}
 }
@@ -169,7 +169,7 @@ func (c *command) deviceClientList() {
 	}
 	for _, client := range s.report().Clients {
 		for _, uuid := range client.GPUs {
-			c.say("%s %d %s", uuid, client.PID, commandOf(client.PID))
+			c.replyf("%s %d %s", uuid, client.PID, commandOf(client.PID))
 		}
 	}
 }
@@ -177,22 +177,23 @@ func (c *command) deviceClientList() {
 func (c *command) ps() {
 	s := c.server
 	if c.args.At(0) == "-p" {
-		if s = c.findReady(1); s == nil {
-			c.say("Server %d not found", c.number(1))
-			c.say("")
+		s = c.findReady(1)
+		if s == nil {
+			c.replyf("Server %d not found", c.number(1))
+			c.replyf("")
 			return
 		}
 	}
 	if s == nil || s.conn == nil {
-		c.say("Server not found")
+		c.replyf("Server not found")
 		return
 	}
 	const row = "%-9v %-4v %-9v %-24.22v %-12v %v"
-	c.say(row, "PID", "ID", "SERVER", "DEVICE", "NAMESPACE", "COMMAND")
+	c.replyf(row, "PID", "ID", "SERVER", "DEVICE", "NAMESPACE", "COMMAND")
 	for _, client := range s.report().Clients {
 		namespace, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/pid", client.PID))
 		for id, uuid := range client.GPUs {
-			c.say(row, client.PID, id, s.process.Pid, uuid, strings.Trim(namespace, "pid:[]"), commandOf(client.PID))
+			c.replyf(row, client.PID, id, s.process.Pid, uuid, strings.Trim(namespace, "pid:[]"), commandOf(client.PID))
 		}
 	}
 }
@@ -206,29 +207,29 @@ func commandOf(pid int) string {
 func (c *command) terminateClient() {
 	s := c.findReady(0)
 	if s == nil {
-		c.say("Server %d not found!", c.number(0))
-		c.say("1")
+		c.replyf("Server %d not found!", c.number(0))
+		c.replyf("1")
 		return
 	}
 	if !c.mayActFor(s.uid, "terminate clients on another user's server") {
-		c.say("1")
+		c.replyf("1")
 		return
 	}
 	if _, err := wire.Ask("terminate", strconv.Itoa(s.process.Pid), c.args.At(1)); err != nil {
-		c.say("Invalid process %d!", c.number(1))
-		c.say("1")
+		c.replyf("Invalid process %d!", c.number(1))
+		c.replyf("1")
 		return
 	}
-	c.say("0")
+	c.replyf("0")
 }
 
 func (c *command) quitDaemon() {
 	if !c.privileged {
-		c.say("Not enough privilege to execute quit command")
+		c.replyf("Not enough privilege to execute quit command")
 		return
 	}
 	c.quit = true
-	c.quitters = append(c.quitters, c.Conn)
+	c.quitWaiters = append(c.quitWaiters, c.Conn)
 	if c.args.At(0) != "-t" {
 		return
 	}

@@ -37,7 +37,8 @@ const (
 const usage = `CUDA MPS Control for Linux/Unix.
 Copyright (C) 2003 - 2024 NVIDIA Corporation.
 
-  This program allows multiple CUDA processes to share a single GPU context. For information on how to use the CUDA MPS, see the nvidia-cuda-mps-control manual page.
+  This program allows multiple CUDA processes to share a single GPU context. ` +
+	`For information on how to use the CUDA MPS, see the nvidia-cuda-mps-control manual page.
 
 `
 
@@ -113,8 +114,8 @@ func multiUserFlag(driver node.Driver) string {
 	return ""
 }
 
-// again returns a command that runs this program for another stage.
-func again(stage string) *exec.Cmd {
+// reexec returns a command that runs this program for another stage.
+func reexec(stage string) *exec.Cmd {
 	path, err := os.Executable()
 	return &exec.Cmd{Path: path, Err: err, Args: os.Args, Env: append(os.Environ(), stageVariable+"="+stage)}
 }
@@ -122,7 +123,7 @@ func again(stage string) *exec.Cmd {
 // detach starts a daemon, and returns once it listens or has failed.
 // The daemon says so by closing its output, after a NUL if it listens.
 func detach() int {
-	cmd := again(stageDaemon)
+	cmd := reexec(stageDaemon)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	out, err := cmd.StdoutPipe()
 	if err == nil {

@@ -32,8 +32,8 @@ type daemon struct {
 	pending  []*waiter
 	defaults wire.Limits
 	priority int
-	// quitters are the front ends that wait for the daemon to end.
-	quitters []*wire.Conn
+	// quitWaiters are the front ends that wait for the daemon to end.
+	quitWaiters []*wire.Conn
 	// status is the last server's exit status, which becomes the daemon's.
 	status int
 }
@@ -61,10 +61,10 @@ func runDaemon(driver node.Driver, f flags) int {
 	return 0
 }
 
-// complaint is a failure in the daemon's own words.
-type complaint string
+// startError is a failure in the daemon's own words.
+type startError string
 
-func (c complaint) Error() string { return string(c) }
+func (c startError) Error() string { return string(c) }
 
 // open fills the pipe directory and starts to listen.
 func (d *daemon) open(serverLog io.Writer) error {
@@ -75,16 +75,16 @@ func (d *daemon) open(serverLog io.Writer) error {
 		d.lock, err = os.OpenFile(pipePath(controlSocket+"_lock"), os.O_RDWR|os.O_CREATE, 0o666)
 	}
 	if err != nil {
-		return complaint("Cannot access CUDA_MPS_PIPE_DIRECTORY=" + dir + "\n")
+		return startError("Cannot access CUDA_MPS_PIPE_DIRECTORY=" + dir + "\n")
 	}
 	if unix.Flock(int(d.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
-		return complaint("An instance of this daemon is already running\n")
+		return startError("An instance of this daemon is already running\n")
 	}
 	if err := recordServerLog(serverLog); err != nil {
 		return err
 	}
 	if len(dir) > maxPipeDirectory {
-		return complaint("")
+		return startError("")
 	}
 	d.log.printf("Starting control daemon using socket %s", pipePath(controlSocket))
 	d.log.printf("To connect CUDA applications to this daemon, set env CUDA_MPS_PIPE_DIRECTORY=%s", dir)
@@ -184,7 +184,7 @@ func (d *daemon) exitLocked() {
 	_ = os.Remove(pipePath(logFIFO))
 	_ = os.Remove(pipePath(pidFile))
 	_ = d.lock.Close()
-	for _, conn := range d.quitters {
+	for _, conn := range d.quitWaiters {
 		_ = conn.Send(strconv.Itoa(min(d.status, 1)))
 	}
 	os.Exit(d.status)

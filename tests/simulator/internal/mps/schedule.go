@@ -114,7 +114,7 @@ func (d *daemon) serveServer(c caller) {
 
 // scheduleLocked starts the server that is wanted, admits its clients, and ends it when it is in the way.
 func (d *daemon) scheduleLocked() {
-	s, quitting := d.server, len(d.quitters) > 0
+	s, quitting := d.server, len(d.quitWaiters) > 0
 	if s == nil {
 		if quitting {
 			d.exitLocked()
@@ -148,13 +148,14 @@ func (s *server) admit(w *waiter) bool {
 }
 
 func (d *daemon) launchLocked(uid int) {
-	cmd := again(stageServer)
+	cmd := reexec(stageServer)
 	cmd.Path = "/proc/self/exe" // The uid may not be able to reach this program by its name.
 	if d.multiUser {
 		cmd.Env = append(cmd.Env, multiUserVariable+"=1")
 	}
 	if uid != os.Getuid() {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: uint32(uid), Gid: uint32(os.Getgid()), NoSetGroups: true}}
+		credential := &syscall.Credential{Uid: uint32(uid), Gid: uint32(os.Getgid()), NoSetGroups: true}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: credential}
 	}
 	if err := cmd.Start(); err != nil {
 		d.log.printf("Failed to start server using uid %d, error: %v", uid, err)

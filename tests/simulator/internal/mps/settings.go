@@ -12,19 +12,20 @@ func (c *command) maySetDefaults() bool {
 	if c.privileged || !c.since550() {
 		return true
 	}
-	c.say("Insufficient privileges for UID %d. Control deamon settings can only be modified by the user started it or by the root user.", c.UID)
+	c.replyf("Insufficient privileges for UID %d. "+
+		"Control deamon settings can only be modified by the user started it or by the root user.", c.UID)
 	return false
 }
 
-// findTunable returns the server that the first argument names, if the caller may change it.
-func (c *command) findTunable() *server {
+// findOwnServer returns the server that the first argument names, if the caller may change it.
+func (c *command) findOwnServer() *server {
 	if s := c.findReady(0); s != nil && c.mayActFor(s.uid, "change settings for another user's server") {
 		return s
 	}
 	return nil
 }
 
-func (c *command) getDefaultPercentage() { c.say("%.1f", c.defaults.Percentage) }
+func (c *command) getDefaultPercentage() { c.replyf("%.1f", c.defaults.Percentage) }
 
 func (c *command) setDefaultPercentage() {
 	if c.maySetDefaults() {
@@ -34,12 +35,12 @@ func (c *command) setDefaultPercentage() {
 
 func (c *command) getPercentage() {
 	if s := c.findReady(0); s != nil {
-		c.say("%.1f", s.limits.Percentage)
+		c.replyf("%.1f", s.limits.Percentage)
 	}
 }
 
 func (c *command) setPercentage() {
-	if s := c.findTunable(); s != nil {
+	if s := c.findOwnServer(); s != nil {
 		c.storePercentage(&s.limits, c.args.At(1))
 	}
 }
@@ -50,10 +51,10 @@ func (c *command) storePercentage(limits *wire.Limits, text string) {
 	} else {
 		c.log.printf("Invalid percentage, expected between (0.0, 100.0]")
 	}
-	c.say("%.1f", limits.Percentage)
+	c.replyf("%.1f", limits.Percentage)
 }
 
-func (c *command) getDefaultMemory() { c.sayMemory(c.defaults.MiB[c.args.At(0)]) }
+func (c *command) getDefaultMemory() { c.replyMemory(c.defaults.MiB[c.args.At(0)]) }
 
 func (c *command) setDefaultMemory() {
 	if c.maySetDefaults() {
@@ -63,24 +64,24 @@ func (c *command) setDefaultMemory() {
 
 func (c *command) getMemory() {
 	if s := c.findReady(0); s != nil {
-		c.sayMemory(s.limits.MiB[c.args.At(1)])
+		c.replyMemory(s.limits.MiB[c.args.At(1)])
 	}
 }
 
 func (c *command) setMemory() {
-	if s := c.findTunable(); s != nil {
+	if s := c.findOwnServer(); s != nil {
 		storeMemory(s.limits, c.args.At(1), c.args.At(2))
 	}
 }
 
-func (c *command) sayMemory(mib int) {
+func (c *command) replyMemory(mib int) {
 	switch {
 	case mib == 0:
 		c.log.printf("No default pinned memory limit set for the device!")
 	case mib%1024 == 0:
-		c.say("%dG", mib/1024)
+		c.replyf("%dG", mib/1024)
 	default:
-		c.say("%dM", mib)
+		c.replyf("%dM", mib)
 	}
 }
 
@@ -95,13 +96,13 @@ func storeMemory(limits wire.Limits, device, text string) {
 	limits.MiB[device] = mib
 }
 
-func (c *command) getPriority() { c.say("%d", c.priority) }
+func (c *command) getPriority() { c.replyf("%d", c.priority) }
 
 func (c *command) setPriority() {
 	switch {
 	case !c.maySetDefaults():
 	case c.number(0) > 1:
-		c.say("Invalid priority value - must be 0 or 1!")
+		c.replyf("Invalid priority value - must be 0 or 1!")
 	default:
 		c.priority = c.number(0)
 	}

@@ -25,12 +25,13 @@ const retryDelay = 50 * time.Millisecond
 
 var refusalReason = regexp.MustCompile(`mpshare: ([a-z-]+): `)
 
-// live runs one pod, or one plain process, from start to end. Any step may fail, as the node's parts keep dying.
-func (s *soak) live(random *rand.Rand) {
+// runWorkload runs one pod, or one plain process, from start to end. Any step may fail, as the node's parts keep dying.
+func (s *soak) runWorkload(random *rand.Rand) {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
-	asks := strings.Fields(pick("", "memory=4Gi", "memory=9Gi compute=50", "fraction=1/3 gpus=2", "memory=50Gi", "memory=2Gi b.fraction=0.5", "plain"))
+	asks := strings.Fields(pick(
+		"", "memory=4Gi", "memory=9Gi compute=50", "fraction=1/3 gpus=2", "memory=50Gi", "memory=2Gi b.fraction=0.5", "plain"))
 	if len(asks) == 1 && asks[0] == "plain" {
-		s.liveProcess()
+		s.runProcess()
 		return
 	}
 	pod, err := s.n.TryRunPod(harness.Pod{Annotations: harness.Ask(asks...)})
@@ -53,25 +54,26 @@ func (s *soak) live(random *rand.Rand) {
 			break
 		}
 		if instance != nil {
-			s.count("lives", 1)
+			s.count("containers", 1)
 		}
 		if err == nil && len(asks) > 0 {
 			s.checkShare(instance, name == "b" && len(asks) == 2 && strings.HasPrefix(asks[1], "b."), held)
 		}
 	}
-	for _, giveBack := range held {
-		giveBack()
+	for _, release := range held {
+		release()
 	}
 	s.removePods(&cri.PodSandboxFilter{Id: pod.ID})
 }
 
-func (s *soak) liveProcess() {
+func (s *soak) runProcess() {
 	ctx, cancel := context.WithTimeout(s.t.Context(), harness.Patience)
 	defer cancel()
-	output, _ := exec.CommandContext(ctx, "mpshare", "run", "--memory", "2Gi", "--", harness.Path("bin/simulator/gpu-client")).CombinedOutput()
+	client := harness.Path("bin/simulator/gpu-client")
+	output, _ := exec.CommandContext(ctx, "mpshare", "run", "--memory", "2Gi", "--", client).CombinedOutput()
 	assert.NoError(s.t, ctx.Err(), "mpshare run hung: %s", output)
 	if strings.Contains(string(output), "mps=true") {
-		s.count("lives", 1)
+		s.count("containers", 1)
 		s.count("plain processes", 1)
 	}
 }
@@ -80,7 +82,7 @@ func (s *soak) liveProcess() {
 func (s *soak) checkShare(instance *harness.Instance, ownShare bool, held map[string]func()) {
 	env, running := s.inspect(instance)
 	if env["MPSHARE_GRANTED_GPUS"] == "" {
-		s.count("started bare and stopped", 1)
+		s.count("started without a grant and stopped", 1)
 		s.retry("a container runs without its share", func(context.Context) bool {
 			_, running := s.inspect(instance)
 			return !running
@@ -98,8 +100,8 @@ func (s *soak) checkShare(instance *harness.Instance, ownShare bool, held map[st
 		defer s.mu.Unlock()
 		for i, uuid := range strings.Split(env["MPSHARE_GRANTED_GPUS"], ",") {
 			memory, _ := strconv.Atoi(limits[i][1])
-			s.room[uuid] -= sign * memory
-			assert.GreaterOrEqual(s.t, s.room[uuid], 0, "%s is overbooked", uuid)
+			s.freeMiB[uuid] -= sign * memory
+			assert.GreaterOrEqual(s.t, s.freeMiB[uuid], 0, "%s is overbooked", uuid)
 		}
 	}
 	book(+1)
