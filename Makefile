@@ -20,7 +20,7 @@ TOOLKIT := github.com/NVIDIA/nvidia-container-toolkit
 RACE_COMMANDS := mpsd mpshare-nri
 NODE_PACKAGES = $(sort $(dir $(shell grep -lE '^//go:build.*\bnode\b' $(call SOURCES,*_test.go))))
 # These need programs from conda-forge, or the releases that its compilers build.
-CONDA_PACKAGES := $(addprefix ./tests/,dra/ engines/ helm/ install/ talos/)
+CONDA_PACKAGES = $(filter ./plugin/dra/% $(addprefix ./tests/,dra/ engines/ helm/ install/ talos/),$(NODE_PACKAGES))
 OLD_CONTAINERDS := 1.7.32 2.1.9 2.2.10
 BUILD_TAGS := node
 
@@ -30,8 +30,8 @@ SUDO = $(if $(filter 0,$(shell id -u)),,sudo) env $(foreach v,$(NODE_ENV),$(if $
 HIDE_CONDA = $(if $(WITHOUT_CONDA),'$(CURDIR)/tests/tools/without-conda')
 NODE_TEST = go test -tags node -count=1 -timeout 40m -exec "$(SUDO) $(HIDE_CONDA)" $(TESTFLAGS)
 
-# $(call needed_by,FOLDERS,TARGETS) is TARGETS, if test-node is to run one of those folders of tests/.
-needed_by = $(if $(filter $(1),$(notdir $(NODE_PACKAGES:/=))),$(2))
+# $(call needed_by,FOLDERS,TARGETS) is TARGETS, if test-node is to run tests in a folder with one of those names.
+needed_by = $(if $(filter $(1),$(subst /, ,$(NODE_PACKAGES))),$(2))
 
 # $(call go_build,CGO,ARGUMENTS) builds the target. Go writes to a staging folder, where
 # it can tell what is up to date, and a rename replaces a program that tests may be running.

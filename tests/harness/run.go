@@ -46,6 +46,8 @@ type Options struct {
 	RealMPS string
 	// Containerd is an older version to run: 1.7.32, 2.1.9 or 2.2.10.
 	Containerd string
+	// Bin is a folder of programs to run in place of those in bin/.
+	Bin string
 	// NoDriver leaves the driver out until InstallDriver.
 	NoDriver                  bool
 	Kubernetes, Engines, Bare bool
@@ -112,7 +114,7 @@ func Command(t *testing.T, opts Options, logs string, command ...string) *exec.C
 	var args []string
 	for flag, value := range map[string]string{
 		"gpus": gpus, "config": config, "layout": opts.Layout, "cdi": opts.CDI,
-		"real-mps": realMPS, "containerd": opts.Containerd, "logs": logs,
+		"real-mps": realMPS, "containerd": opts.Containerd, "bin": opts.Bin, "logs": logs,
 	} {
 		if value != "" {
 			args = append(args, "--"+flag+"="+value)

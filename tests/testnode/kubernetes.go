@@ -43,6 +43,7 @@ func (o *options) startKubernetes() error {
 		func() error { return writeFile(kubeDir+"/tokens.csv", token+",admin,admin,system:masters\n") },
 		render("kubeconfig.yaml", kubeconfig, map[string]string{"Server": apiIP, "Token": token}),
 		render("kubelet.yaml", kubeDir+"/kubelet.yaml", nil),
+		render("admission.yaml", kubeDir+"/admission.yaml", map[string]string{"Layout": o.layout}),
 
 		daemon{name: "etcd", args: []string{"--data-dir=/var/lib/etcd"}}.start,
 		daemon{name: "kube-apiserver", args: []string{
@@ -51,6 +52,7 @@ func (o *options) startKubernetes() error {
 			"--token-auth-file=" + kubeDir + "/tokens.csv", "--authorization-mode=RBAC", "--allow-privileged",
 			"--service-account-issuer=" + hostname, "--service-account-key-file=" + accountKey,
 			"--service-account-signing-key-file=" + accountKey, "--kubelet-preferred-address-types=InternalIP",
+			"--admission-control-config-file=" + kubeDir + "/admission.yaml",
 		}}.start,
 		await(command("kubectl", "get", "--raw=/readyz"), "etcd", "kube-apiserver"),
 
