@@ -108,7 +108,8 @@ func (o *planOptions) target(cmd *cobra.Command) (cfg config.Config, target *pla
 		return cfg, nil, err
 	}
 	for _, entry := range cfg.GPUs.Unmatched(n) {
-		cmd.PrintErrln("warning:", text.Clean(fmt.Sprintf("%s: gpus has %s, which %s doesn't; correct it or drop it", o.configFile, entry, o.nodeFile)))
+		warning := fmt.Sprintf("%s: gpus has %s, which %s doesn't; correct it or drop it", o.configFile, entry, o.nodeFile)
+		cmd.PrintErrln("warning:", text.Clean(warning))
 	}
 	return cfg, plan.EmptyNode(n, cfg), nil
 }

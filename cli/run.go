@@ -13,17 +13,6 @@ import (
 	"mpshare.dev/mpshare/internal/request"
 )
 
-// requestFlags are the keys that a share outside a pod can have.
-var requestFlags = map[string]string{
-	"memory":   "GPU memory on each GPU, as a `size`: 4Gi, 3000M or 25%",
-	"compute":  "a ceiling on the GPU's SMs, in `percent`",
-	"fraction": "memory and compute together, as a `part` of the GPU: 0.25 or 1/6",
-	"gpus":     "the `number` of different GPUs, or all (default 1)",
-	"model":    "choose among GPUs with any of these `words` in their name: T4,L4",
-	"uuid":     "choose among the GPUs in this `list`",
-	"priority": "the MPS client `priority`: normal or low",
-}
-
 func newRunCommand(g *globals) *cobra.Command {
 	var name, user string
 	cmd := &cobra.Command{
@@ -38,8 +27,10 @@ if it got no share, 126 if it can't be run, and 127 if it was not found.`,
 		DisableFlagsInUseLine: true,
 	}
 	cmd.Flags().SetInterspersed(false) // Flags after the command's name are its own.
-	for key, usage := range requestFlags {
-		cmd.Flags().String(key, "", usage)
+	for _, key := range request.Keys() {
+		if !key.PodOnly() {
+			cmd.Flags().String(key.Name, "", key.Help)
+		}
 	}
 	cmd.Flags().StringVar(&name, "name", "", "the share's `name` in status and metrics (default: the command's)")
 	cmd.Flags().StringVar(&user, "user", "", "run as this `user`, a name or a uid (default: who called sudo)")
@@ -62,7 +53,7 @@ if it got no share, 126 if it can't be run, and 127 if it was not found.`,
 func requestOf(flags *pflag.FlagSet) map[string]string {
 	annotations := map[string]string{}
 	flags.Visit(func(flag *pflag.Flag) {
-		if _, asks := requestFlags[flag.Name]; asks {
+		if request.IsKey(request.Prefix + flag.Name) {
 			annotations[request.Prefix+flag.Name] = flag.Value.String()
 		}
 	})

@@ -124,7 +124,7 @@ func ceilingCell(ceiling, loweredFrom int) string {
 	return fmt.Sprintf("%d%%", ceiling)
 }
 
-// endings shows the last few; JSON has more.
+// endings shows the last few processes that mpsd ended; JSON has more.
 func endings(status api.Status) string {
 	var lines strings.Builder
 	for _, ended := range status.Ended[max(len(status.Ended)-5, 0):] {

@@ -105,7 +105,7 @@ func (c Config) UsesSharedShm(driver node.Driver) bool {
 
 // ComputeBudget is how much compute can be booked on one GPU.
 func (c Config) ComputeBudget() int {
-	// As a float, 1.15 times 100 is a hair under 115.
-	const hair = 1e-9
-	return int(math.Floor(c.ComputeOvercommit*100 + hair))
+	// As a float, 1.15 times 100 is just under 115.
+	const epsilon = 1e-9
+	return int(math.Floor(c.ComputeOvercommit*100 + epsilon))
 }

@@ -134,17 +134,19 @@ func (c *decoder) readOvercommit(v document.Value) error {
 	if err != nil {
 		return fmt.Errorf("%w (it is a factor, like 1.5)", err)
 	}
-	if c.ComputeOvercommit, _ = number.Float64(); c.ComputeOvercommit < 0.01 || c.ComputeOvercommit > maxOvercommit {
+	c.ComputeOvercommit, _ = number.Float64()
+	if c.ComputeOvercommit < 0.01 || c.ComputeOvercommit > maxOvercommit {
 		return fmt.Errorf("is not a factor from 0.01 to %d; 1 books each GPU once", maxOvercommit)
 	}
 	return nil
 }
 
 func (c *decoder) readExclusiveMode(v document.Value) error {
-	var ok bool
-	if c.ExclusiveMode, ok = v.Bool(); !ok {
+	exclusive, ok := v.Bool()
+	if !ok {
 		return errors.New("is neither true nor false")
 	}
+	c.ExclusiveMode = exclusive
 	return nil
 }
 

@@ -41,17 +41,12 @@ func (v Value) DecodeEach(read func(key, value Value) error) error {
 	if !v.IsNull() && !v.IsMapping() {
 		return placedError{v.Errorf("found %s where lines of key: value belong", v)}
 	}
-	var err error
 	seen := map[string]bool{}
-	v.yieldOwn(func(key, _ Value) bool {
+	for key := range v.written(false) {
 		if seen[key.Text()] {
-			err = placedError{key.Errorf("key %s is there twice; keep one", key)}
+			return placedError{key.Errorf("key %s is there twice; keep one", key)}
 		}
 		seen[key.Text()] = true
-		return err == nil
-	})
-	if err != nil {
-		return err
 	}
 	for key, value := range v.Pairs() {
 		if err := read(key, value); err != nil {
@@ -75,7 +70,8 @@ func Text[T ~string](target *T) func(Value) error {
 // Size reads an amount of memory into target. Zero needs no unit.
 func Size(target *size.MiB) func(Value) error {
 	return func(v Value) (err error) {
-		if *target = 0; v.Text() != "0" {
+		*target = 0
+		if v.Text() != "0" {
 			*target, err = size.Parse(v.Text())
 		}
 		return err

@@ -43,8 +43,8 @@ func Each(data []byte, limit Limit, visit func(Value) error) error {
 	}
 }
 
-// slips are what pasting and templates leave in a file, of which the parser's errors say little.
-var slips = []struct{ pattern, cause string }{
+// commonMistakes are what pasting and templates leave in a file, of which the parser's errors say little.
+var commonMistakes = []struct{ pattern, cause string }{
 	{"(?m)^```", "is a Markdown fence; drop it"},
 	{`(?m)^ *\t+ *[^\s"{}\[\]]`, "is indented with a tab; use spaces"},
 	{`(?m)(^ *|:)\x{a0}`, "has a no-break space; use a plain one"},
@@ -53,9 +53,9 @@ var slips = []struct{ pattern, cause string }{
 }
 
 func likelyCause(data []byte) string {
-	for _, slip := range slips {
-		if at := regexp.MustCompile(slip.pattern).FindIndex(data); at != nil {
-			return fmt.Sprintf(" (line %d %s)", 1+bytes.Count(data[:at[1]], []byte("\n")), slip.cause)
+	for _, mistake := range commonMistakes {
+		if at := regexp.MustCompile(mistake.pattern).FindIndex(data); at != nil {
+			return fmt.Sprintf(" (line %d %s)", 1+bytes.Count(data[:at[1]], []byte("\n")), mistake.cause)
 		}
 	}
 	return ""
@@ -88,7 +88,8 @@ func (e *expansion) measure(node *yaml.Node) (int, error) {
 		if !ended {
 			return 0, Value{node}.Errorf("an alias stands inside its own anchor")
 		}
-		if e.total += size; e.total > e.limit.bytes() {
+		e.total += size
+		if e.total > e.limit.bytes() {
 			return 0, Value{node}.Errorf("with its aliases expanded, %w", e.limit.passed())
 		}
 		return size, nil

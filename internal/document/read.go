@@ -62,8 +62,5 @@ func toUTF8(data []byte) ([]byte, error) {
 		return nil, fmt.Errorf("neither UTF-8 nor UTF-16: %w", err)
 	}
 	// Files that were joined with cat have a mark in the middle.
-	if bytes.Contains(data, []byte(bom)) {
-		data = bytes.ReplaceAll(bytes.TrimLeft(data, bom), []byte("\n"+bom), []byte("\n"))
-	}
-	return data, nil
+	return bytes.ReplaceAll(bytes.TrimLeft(data, bom), []byte("\n"+bom), []byte("\n")), nil
 }

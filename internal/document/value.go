@@ -108,31 +108,35 @@ func (v Value) Items() []Value {
 // Pairs yields a mapping's keys and values, and none for anything else. A key may come twice, and
 // then the last counts: those that << merges in come first.
 func (v Value) Pairs() iter.Seq2[Value, Value] {
-	return func(yield func(Value, Value) bool) { _ = v.yieldMerged(yield) && v.yieldOwn(yield) }
+	return func(yield func(Value, Value) bool) { v.yieldPairs(yield) }
 }
 
-func (v Value) yieldOwn(yield func(Value, Value) bool) bool {
-	for i := 0; v.IsMapping() && i+1 < len(v.node.Content); i += 2 {
-		if key := v.node.Content[i]; key.Tag != mergeTag && !yield(valueOf(key), valueOf(v.node.Content[i+1])) {
+// yieldPairs reports whether yield wants more.
+func (v Value) yieldPairs(yield func(Value, Value) bool) bool {
+	for _, merged := range v.written(true) {
+		for _, source := range slices.Backward(append(merged.Items(), merged)) {
+			if more := source.yieldPairs(yield); !more {
+				return false
+			}
+		}
+	}
+	for key, value := range v.written(false) {
+		if !yield(key, value) {
 			return false
 		}
 	}
 	return true
 }
 
-func (v Value) yieldMerged(yield func(Value, Value) bool) bool {
-	for i := 0; v.IsMapping() && i+1 < len(v.node.Content); i += 2 {
-		if v.node.Content[i].Tag != mergeTag {
-			continue
-		}
-		merged := valueOf(v.node.Content[i+1])
-		for _, source := range slices.Backward(append(merged.Items(), merged)) {
-			if !source.yieldMerged(yield) || !source.yieldOwn(yield) {
-				return false
+// written yields the pairs that stand in the mapping itself: either its merges (<<), or the others.
+func (v Value) written(merges bool) iter.Seq2[Value, Value] {
+	return func(yield func(Value, Value) bool) {
+		for i := 0; v.IsMapping() && i+1 < len(v.node.Content); i += 2 {
+			if key := v.node.Content[i]; (key.Tag == mergeTag) == merges && !yield(valueOf(key), valueOf(v.node.Content[i+1])) {
+				return
 			}
 		}
 	}
-	return true
 }
 
 // Get follows keys down through mappings.

@@ -12,7 +12,7 @@ import (
 
 // CanTakeGrant refuses a container, not yet edited, on which a grant wouldn't hold.
 func (c Container) CanTakeGrant(name string) error {
-	if claim := c.rivalClaim(); claim != "" {
+	if claim := c.otherGPUClaim(); claim != "" {
 		return refusal.New(refusal.InvalidRequest,
 			"container %q asks for a share and also for nvidia.com/gpu (it has %q); drop one of the two", name, claim)
 	}
@@ -26,8 +26,8 @@ func (c Container) CanTakeGrant(name string) error {
 	return nil
 }
 
-// rivalClaim returns the sign that another plugin gave the container a GPU, if there is one.
-func (c Container) rivalClaim() string {
+// otherGPUClaim returns the sign that another plugin gave the container a GPU, if there is one.
+func (c Container) otherGPUClaim() string {
 	if len(c.Claims) > 0 {
 		return slices.Min(c.Claims)
 	}

@@ -40,7 +40,7 @@ func Describe(spec *oci.Spec, cdiNames ...string) Container {
 	if spec.Process != nil {
 		c.UID = new(spec.Process.User.UID)
 		for _, variable := range spec.Process.Env {
-			if name, _, _ := strings.Cut(variable, "="); isGranted(name) {
+			if isGranted(nameOf(variable)) {
 				c.Env = append(c.Env, variable)
 			}
 		}
@@ -119,8 +119,5 @@ func (c Container) values(name string) []string {
 // SetsTwice reports whether both the image and the pod set a variable of a grant.
 // Through NRI, only a CDI spec can then override it.
 func (c Container) SetsTwice() bool {
-	return slices.ContainsFunc(c.Env, func(variable string) bool {
-		name, _, _ := strings.Cut(variable, "=")
-		return len(c.values(name)) > 1
-	})
+	return slices.ContainsFunc(c.Env, func(variable string) bool { return len(c.values(nameOf(variable))) > 1 })
 }

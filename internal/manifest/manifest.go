@@ -9,10 +9,10 @@ type Object struct {
 	File                  string
 	Line                  int
 	Kind, Namespace, Name string
-	// Stray has the object's annotations that are not its pods', and requests that stand elsewhere, as among labels.
-	Stray []Annotation
-	// RivalClaim is what a claim for NVIDIA's DRA driver asks for, if the object is one.
-	RivalClaim *MPSClaim
+	// Misplaced has the object's annotations that are not its pods', and requests that stand elsewhere, as among labels.
+	Misplaced []Annotation
+	// NVIDIAClaim is what a claim for NVIDIA's DRA driver asks for, if the object is one.
+	NVIDIAClaim *MPSClaim
 
 	Template *Pod
 	// TemplatePath is where the pods' annotations belong, such as spec.template.metadata.

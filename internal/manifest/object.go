@@ -55,7 +55,7 @@ func readObject(v document.Value, kind string) (*Object, error) {
 				return nil, v.Errorf("Kubernetes has no kind %q; write %s", kind, meant)
 			}
 		}
-		o.survey(v, document.Value{})
+		o.findMisplaced(v, document.Value{})
 		return o, nil
 	}
 	if err := o.readWorkload(v); err != nil {
@@ -83,7 +83,7 @@ func (o *Object) readWorkload(v document.Value) (err error) {
 		o.Replicas = int(n)
 	}
 	o.Surges, o.finished = surges(o.Kind, v.Get("spec")), isFinished(o.Kind, v.Get("status"))
-	o.survey(v, template.Get("metadata", "annotations"))
+	o.findMisplaced(v, template.Get("metadata", "annotations"))
 	return nil
 }
 
@@ -108,35 +108,35 @@ func isFinished(kind string, status document.Value) bool {
 	return kind == "Pod" && slices.Contains([]string{"Succeeded", "Failed"}, status.Get("phase").Text())
 }
 
-// survey looks through the whole object, but for its pods' annotations, for requests that no node will see.
-func (o *Object) survey(v, podAnnotations document.Value) {
+// findMisplaced looks through the whole object, but for its pods' annotations, for requests that no node will see.
+func (o *Object) findMisplaced(v, podAnnotations document.Value) {
 	for _, item := range v.Items() {
-		o.survey(item, podAnnotations)
+		o.findMisplaced(item, podAnnotations)
 	}
 	for key, value := range v.Pairs() {
 		switch name := strings.TrimSpace(key.Text()); {
 		case value == podAnnotations, name == "capacity": // A claim's or a device's capacities have our names.
 		case strings.EqualFold(name, "annotations") && value.IsMapping():
 			for key, value := range value.Pairs() {
-				o.addStray(key, value)
+				o.addMisplaced(key, value)
 			}
-		case strings.HasPrefix(name, request.Prefix) && name != request.Prefix+"enabled": // That one is the chart's label for nodes.
-			o.addStray(key, value)
+		case strings.HasPrefix(name, request.Prefix) && name != request.Prefix+"enabled": // The chart's label for nodes.
+			o.addMisplaced(key, value)
 		case name == "deviceClassName" && slices.Contains([]string{"gpu.nvidia.com", "mig.nvidia.com"}, value.Text()):
 			o.addToClaim(v.Get("capacity", "requests", "memory"), document.Value{})
 		case name == "mpsConfig":
 			o.addToClaim(value.Get("defaultPinnedDeviceMemoryLimit"), value.Get("defaultActiveThreadPercentage"))
 		default:
-			o.survey(value, podAnnotations)
+			o.findMisplaced(value, podAnnotations)
 		}
 	}
 }
 
-func (o *Object) addStray(key, value document.Value) {
-	o.Stray = append(o.Stray, Annotation{strings.TrimSpace(key.Text()), value.Text(), value.IsString()})
+func (o *Object) addMisplaced(key, value document.Value) {
+	o.Misplaced = append(o.Misplaced, Annotation{strings.TrimSpace(key.Text()), value.Text(), value.IsString()})
 }
 
 func (o *Object) addToClaim(memory, compute document.Value) {
-	known := cmp.Or(o.RivalClaim, &MPSClaim{})
-	o.RivalClaim = &MPSClaim{cmp.Or(memory.Text(), known.Memory), cmp.Or(compute.Text(), known.Compute)}
+	known := cmp.Or(o.NVIDIAClaim, &MPSClaim{})
+	o.NVIDIAClaim = &MPSClaim{cmp.Or(memory.Text(), known.Memory), cmp.Or(compute.Text(), known.Compute)}
 }

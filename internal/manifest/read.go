@@ -32,7 +32,7 @@ func Load(paths []string, stdin io.Reader) ([]*Object, error) {
 		}
 		all = append(all, objects...)
 	}
-	return withoutSpent(all), nil
+	return withoutFinishedOrOwned(all), nil
 }
 
 // Parse reads every object in one file's content.
@@ -75,7 +75,7 @@ func (r *reader) read(v document.Value, impliedKind string) error {
 	return nil
 }
 
-func withoutSpent(objects []*Object) []*Object {
+func withoutFinishedOrOwned(objects []*Object) []*Object {
 	type id struct{ namespace, kind, name string }
 	workloads := map[id]*Object{}
 	for _, o := range objects {

@@ -52,18 +52,19 @@ func Admit(objects []*manifest.Object, cfg config.Config, n *Node) Result {
 	p := planner{cfg: cfg, node: n, poolUsers: map[string]poolUser{}}
 	var running []*workload
 	for _, object := range objects {
-		p.warnOfManifest(object)
+		p.warnAboutObject(object)
 		if object.Template == nil {
 			continue
 		}
 		w := readWorkload(object, cfg)
-		p.warnOfWorkload(w)
-		if len(w.askers) > 0 && p.admit(w) {
+		p.warnAboutTemplate(w)
+		p.warnAboutWorkload(w)
+		if len(w.requesters) > 0 && p.admit(w) {
 			running = append(running, w)
 		}
 	}
 	for _, w := range running {
-		p.warnOfUpdate(w)
+		p.warnAboutUpdate(w)
 	}
 	return p.Result
 }
@@ -87,13 +88,13 @@ func (p *planner) admit(w *workload) bool {
 			p.book(w, shares)
 		}
 		pod := w.PodName(replica)
-		for _, c := range w.askers {
+		for _, c := range w.requesters {
 			entry := Entry{Object: w.Object, Pod: pod, Container: c.Name, Refused: refused}
 			if shares != nil {
 				name, _ := w.ask.Pod.ShareOf(c.Name, p.cfg.SkipContainers)
 				entry.Share = &shares[slices.IndexFunc(shares, func(s booking.Share) bool { return s.Name == name })]
 				entry.Env = edits.Env(*entry.Share, p.node.GPUs, c.Privileged)
-				p.warnOfUser(w, c, entry)
+				p.warnAboutUser(w, c, entry)
 			}
 			p.Entries = append(p.Entries, entry)
 		}

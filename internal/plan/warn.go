@@ -21,15 +21,17 @@ func (p *planner) warn(o *manifest.Object, format string, args ...any) {
 	p.Warnings = append(p.Warnings, text.Clean(o.String()+": "+fmt.Sprintf(format, args...)))
 }
 
-// warnOfManifest warns of what looks like a request, and would reach no node as one.
-func (p *planner) warnOfManifest(o *manifest.Object) {
-	p.warnOfStrays(o)
-	if claim := o.RivalClaim; claim != nil {
+// warnAboutObject warns of what looks like a request outside the pod template.
+func (p *planner) warnAboutObject(o *manifest.Object) {
+	p.warnAboutMisplaced(o)
+	if claim := o.NVIDIAClaim; claim != nil {
 		p.warn(o, "this is for NVIDIA's DRA driver; for mpshare, drop the claim and annotate the pod with %s", fromClaim(*claim))
 	}
-	if o.Template == nil {
-		return
-	}
+}
+
+// warnAboutTemplate warns of what looks like a request in the pod template, and would reach no node as one.
+func (p *planner) warnAboutTemplate(w *workload) {
+	o := w.Object
 	seen := map[string]string{}
 	for _, a := range o.Template.Annotations {
 		if meant := meantAnnotation(a.Key); meant != "" {
@@ -40,31 +42,31 @@ func (p *planner) warnOfManifest(o *manifest.Object) {
 		}
 		seen[a.Key] = a.Value
 	}
-	for _, advice := range peerAdvice(o.Template) {
+	for _, advice := range migrationAdvice(w) {
 		p.warn(o, "%s", advice)
 	}
 	for _, c := range o.Template.Containers {
 		for _, variable := range c.Env {
 			name, _, _ := strings.Cut(variable, "=")
-			if key, ours := strings.CutPrefix(strings.ToLower(name), "mpshare_"); ours && slices.Contains(request.Keys(), key) {
-				p.warn(o, "container %q sets %s, but in a pod variables never ask; write the annotation %s", c.Name, name, request.Prefix+key)
+			if key, known := request.KeyOfVariable(name); known {
+				p.warn(o, "container %q sets %s, but in a pod variables never ask; write the annotation %s", c.Name, name, request.Prefix+key.Name)
 			}
 		}
 	}
 }
 
-func (p *planner) warnOfStrays(o *manifest.Object) {
+func (p *planner) warnAboutMisplaced(o *manifest.Object) {
 	// A copy of what the pods have does no harm. Charts often make one.
-	settled := map[manifest.Annotation]bool{}
+	onPods := map[manifest.Annotation]bool{}
 	if o.Template != nil {
 		for _, a := range o.Template.Annotations {
-			settled[a] = true
+			onPods[a] = true
 		}
 	}
 	var keys []string
-	for _, a := range o.Stray {
+	for _, a := range o.Misplaced {
 		switch meant := meantAnnotation(a.Key); {
-		case settled[a]:
+		case onPods[a]:
 		case strings.HasPrefix(a.Key, request.Prefix):
 			keys = append(keys, a.Key)
 		case meant != "" && request.IsKey(meant):
@@ -72,15 +74,17 @@ func (p *planner) warnOfStrays(o *manifest.Object) {
 		}
 	}
 	slices.Sort(keys)
-	strays := strings.Join(slices.Compact(keys), ", ")
+	misplaced := strings.Join(slices.Compact(keys), ", ")
 	switch {
 	case o.Kind == "":
-		p.Warnings = append(p.Warnings, text.Clean(fmt.Sprintf("%s:%d: this document has no kind, so it is skipped; is it a Kubernetes manifest?", o.File, o.Line)))
-	case strays == "":
+		warning := fmt.Sprintf("%s:%d: this document has no kind, so it is skipped; is it a Kubernetes manifest?", o.File, o.Line)
+		p.Warnings = append(p.Warnings, text.Clean(warning))
+	case misplaced == "":
 	case o.Template == nil:
-		p.warn(o, "has %s, but plan skips this kind, and only a pod's annotations ask; put it in the pod template, and plan one of its pods", strays)
+		p.warn(o, "has %s, but plan skips this kind, and only a pod's annotations ask; "+
+			"put it in the pod template, and plan one of its pods", misplaced)
 	default:
-		p.warn(o, "has %s outside its pods' annotations, where it asks for nothing; move it to %s.annotations", strays, o.TemplatePath)
+		p.warn(o, "has %s outside its pods' annotations, where it asks for nothing; move it to %s.annotations", misplaced, o.TemplatePath)
 	}
 }
 
@@ -106,26 +110,29 @@ func meantAnnotation(key string) string {
 	return request.Prefix + rest
 }
 
-// warnOfWorkload warns of what would go wrong for containers that do ask.
-func (p *planner) warnOfWorkload(w *workload) {
+// warnAboutWorkload warns of what would go wrong for containers that do ask.
+func (p *planner) warnAboutWorkload(w *workload) {
 	if w.Replicas == 0 && w.refused != nil {
-		p.warn(w.Object, "has no pods now, but each would get %s: %s", w.refused.Reason, strings.TrimPrefix(w.refused.Detail, w.String()+": "))
+		p.warn(w.Object, "has no pods now, but each would get %s: %s",
+			w.refused.Reason, strings.TrimPrefix(w.refused.Detail, w.String()+": "))
 	}
 	if requests := w.ask.Pod.Requests; w.refused == nil && len(requests) > 0 && requests[0].Name == "" && w.ask.Container == "" {
-		p.warn(w.Object, "no container gets the pod's share, as each has its own or is in skipContainers; drop it, or name one in %scontainers", request.Prefix)
+		p.warn(w.Object, "no container gets the pod's share, as each has its own or is in skipContainers; "+
+			"drop it, or name one in %scontainers", request.Prefix)
 	}
 	for _, c := range w.Template.Containers {
 		if found := earlyExpansion.FindStringSubmatch(strings.Join(slices.Concat(c.Args, c.Env), " ")); found != nil {
-			p.warn(w.Object, "container %q uses %s, which kubelet expands before the share is granted; run it through a shell, as in sh -c 'exec app \"$%s\"'", c.Name, found[0], found[1])
+			p.warn(w.Object, "container %q uses %s, which kubelet expands before the share is granted; "+
+				"run it through a shell, as in sh -c 'exec app \"$%s\"'", c.Name, found[0], found[1])
 		}
 	}
 	if p.node == nil || !p.cfg.UsesSharedShm(p.node.Driver) {
 		return
 	}
-	for _, c := range w.askers {
+	for _, c := range w.requesters {
 		if slices.ContainsFunc(c.Mounts, func(m manifest.Mount) bool { return m.Path == edits.ShmPath }) {
-			p.warn(w.Object, "container %q has a volume at %s, which the MPS server's will replace on driver %s; drop the volume, or use driver 580 or later with sharedShm: auto",
-				c.Name, edits.ShmPath, p.node.Driver)
+			p.warn(w.Object, "container %q has a volume at %s, which the MPS server's will replace on driver %s; "+
+				"drop the volume, or use driver 580 or later with sharedShm: auto", c.Name, edits.ShmPath, p.node.Driver)
 		}
 	}
 }
@@ -141,7 +148,7 @@ func (u poolUser) String() string {
 	return fmt.Sprintf("container %q of %s runs as %s", u.container, u.pod, as)
 }
 
-func (p *planner) warnOfUser(w *workload, c manifest.Container, entry Entry) {
+func (p *planner) warnAboutUser(w *workload, c manifest.Container, entry Entry) {
 	if p.cfg.UsesMultiUser(p.node.Driver) {
 		return
 	}
@@ -152,20 +159,21 @@ func (p *planner) warnOfUser(w *workload, c manifest.Container, entry Entry) {
 			p.poolUsers[slice.Pool] = user
 		}
 		// An image that names no user runs as root.
-		if held && cmp.Or(first.uid, "0") != cmp.Or(user.uid, "0") && !w.warnedOfUser {
-			w.warnedOfUser = true
-			p.warn(w.Object, "%s, and %s, but MPS serves one uid at a time here (driver %s), so the later gets %s; give both one runAsUser, or use driver 555 or later with multiUser: auto",
-				user, first, p.node.Driver, refusal.UserConflict)
+		if held && cmp.Or(first.uid, "0") != cmp.Or(user.uid, "0") && !w.warnedAboutUser {
+			w.warnedAboutUser = true
+			p.warn(w.Object, "%s, and %s, but MPS serves one uid at a time here (driver %s), so the later gets %s; "+
+				"give both one runAsUser, or use driver 555 or later with multiUser: auto", user, first, p.node.Driver, refusal.UserConflict)
 		}
 	}
 }
 
-// warnOfUpdate tries one more pod, once everything else has its place.
-func (p *planner) warnOfUpdate(w *workload) {
+// warnAboutUpdate tries one more pod, once everything else has its place.
+func (p *planner) warnAboutUpdate(w *workload) {
 	if !w.Surges {
 		return
 	}
 	if _, refused := p.place(w); refused != nil {
-		p.warn(w.Object, "a rolling update starts an extra pod, which won't fit (%s); set maxSurge: 0 and maxUnavailable: 1, or use the strategy Recreate", refused.Reason)
+		p.warn(w.Object, "a rolling update starts an extra pod, which won't fit (%s); "+
+			"set maxSurge: 0 and maxUnavailable: 1, or use the strategy Recreate", refused.Reason)
 	}
 }

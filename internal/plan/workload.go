@@ -20,12 +20,14 @@ import (
 type workload struct {
 	*manifest.Object
 	ask placement.Ask
-	// askers are the containers that get an entry.
-	askers []manifest.Container
+	// asks reports whether a container asks for a share, well or badly.
+	asks func(container string) bool
+	// requesters are the containers that get an entry.
+	requesters []manifest.Container
 	// refused is set if no node would grant the request.
 	refused *refusal.Error
-	// warnedOfUser keeps that warning to one for all replicas.
-	warnedOfUser bool
+	// warnedAboutUser keeps that warning to one for all replicas.
+	warnedAboutUser bool
 }
 
 func readWorkload(object *manifest.Object, cfg config.Config) *workload {
@@ -37,13 +39,13 @@ func readWorkload(object *manifest.Object, cfg config.Config) *workload {
 			written[a.Key], annotations[a.Key] = a, a.Value
 		}
 	}
+	w.asks = request.Askers(annotations, cfg.SkipContainers)
 	if len(annotations) == 0 {
 		return w
 	}
-	asks := request.Askers(annotations, cfg.SkipContainers)
 	for _, c := range object.Template.Containers {
-		if asks(c.Name) {
-			w.askers = append(w.askers, c)
+		if w.asks(c.Name) {
+			w.requesters = append(w.requesters, c)
 		}
 	}
 	err := w.checkStrings(written)
@@ -55,23 +57,23 @@ func readWorkload(object *manifest.Object, cfg config.Config) *workload {
 	}
 	if err != nil {
 		w.refused = refusal.From(err)
-		if len(w.askers) == 0 {
+		if len(w.requesters) == 0 {
 			// The refusal needs an entry to stand in, and the first container is most likely meant.
 			containers := append(slices.Clone(object.Template.Containers), manifest.Container{})
-			w.askers = containers[slices.IndexFunc(containers, func(c manifest.Container) bool { return !c.RunsFirst }):][:1]
+			w.requesters = containers[slices.IndexFunc(containers, func(c manifest.Container) bool { return !c.RunsFirst }):][:1]
 		}
 	}
 	return w
 }
 
 func (w *workload) check(cfg config.Config) error {
-	if err := request.CheckCount(len(w.askers)); err != nil {
+	if err := request.CheckCount(len(w.requesters)); err != nil {
 		return err
 	}
 	if err := w.checkNames(); err != nil {
 		return err
 	}
-	for _, c := range w.askers {
+	for _, c := range w.requesters {
 		if name, _ := w.ask.Pod.ShareOf(c.Name, cfg.SkipContainers); name == "" {
 			w.ask.Container = cmp.Or(w.ask.Container, c.Name)
 		}
@@ -82,8 +84,8 @@ func (w *workload) check(cfg config.Config) error {
 	return placement.CheckMinimum(w.ask, cfg.MinMemory)
 }
 
-// mistake refuses what a node can't see, so it says where in the manifests to look.
-func (w *workload) mistake(format string, args ...any) error {
+// invalid refuses what a node can't see, so it says where in the manifests to look.
+func (w *workload) invalid(format string, args ...any) error {
 	refused := refusal.New(refusal.InvalidRequest, format, args...)
 	refused.Detail = text.Clean(w.String() + ": " + refused.Detail)
 	return refused
@@ -94,9 +96,9 @@ func (w *workload) checkStrings(written map[string]manifest.Annotation) error {
 		switch a := written[key]; {
 		case a.IsString:
 		case a.Value == "":
-			return w.mistake("%s is not a string, so Kubernetes can't pass it on; write its value as one line in quotes", key)
+			return w.invalid("%s is not a string, so Kubernetes can't pass it on; write its value as one line in quotes", key)
 		default:
-			return w.mistake("%s is not a string, so Kubernetes would reject it; write it in quotes: %s", key, spelling.Quote(a.Value))
+			return w.invalid("%s is not a string, so Kubernetes would reject it; write it in quotes: %s", key, spelling.Quote(a.Value))
 		}
 	}
 	return nil
@@ -108,17 +110,17 @@ func (w *workload) checkNames() error {
 		names = append(names, c.Name)
 	}
 	if len(names) == 0 {
-		return w.mistake("it asks for a share but has no containers; check the indentation under spec")
+		return w.invalid("it asks for a share but has no containers; check the indentation under spec")
 	}
 	check := func(name, key string) error {
 		if name == "" || slices.Contains(names, name) {
 			return nil
 		}
 		nearest, _ := spelling.Nearest(name, names)
-		return w.mistake("%s names container %q, which the pod doesn't have; the nearest is %s", key, name, spelling.Quote(nearest))
+		return w.invalid("%s names container %q, which the pod doesn't have; the nearest is %s", key, name, spelling.Quote(nearest))
 	}
 	for _, name := range w.ask.Pod.Containers {
-		if err := check(name, request.Prefix+"containers"); err != nil {
+		if err := check(name, request.Prefix+request.KeyContainers); err != nil {
 			return err
 		}
 	}
@@ -134,8 +136,8 @@ func (w *workload) checkNames() error {
 }
 
 func (w *workload) checkContainer(c manifest.Container) error {
-	if resource := rivalResource(c); resource != "" {
-		return w.mistake("container %s asks for a share and also for %s; drop one of the two", spelling.Quote(c.Name), resource)
+	if resource := otherGPUResource(c); resource != "" {
+		return w.invalid("container %s asks for a share and also for %s; drop one of the two", spelling.Quote(c.Name), resource)
 	}
 	seen := edits.Container{Env: c.Env, Privileged: c.Privileged}
 	for _, mount := range c.Mounts {

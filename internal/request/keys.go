@@ -1,104 +1,77 @@
 package request
 
 import (
-	"path"
 	"slices"
 	"strings"
 )
 
-// Prefix starts every annotation that asks for a share.
-const Prefix = "mpshare.dev/"
-
+// The names of the keys that other code refers to.
 const (
-	keyMemory     = "memory"
-	keyCompute    = "compute"
-	keyFraction   = "fraction"
-	keyGPUs       = "gpus"
-	keyModel      = "model"
-	keyUUID       = "uuid"
-	keyPriority   = "priority"
-	keyContainers = "containers"
+	KeyMemory     = "memory"
+	KeyCompute    = "compute"
+	KeyFraction   = "fraction"
+	KeyGPUs       = "gpus"
+	KeyModel      = "model"
+	KeyUUID       = "uuid"
+	KeyPriority   = "priority"
+	KeyContainers = "containers"
 )
 
-var keys = []string{keyMemory, keyCompute, keyFraction, keyGPUs, keyModel, keyUUID, keyPriority, keyContainers}
-
-// Keys lists what may follow Prefix.
-func Keys() []string { return slices.Clone(keys) }
-
-// IsKey reports whether an annotation is one that a request can have, for the pod or a container.
-func IsKey(annotation string) bool {
-	rest, ours := strings.CutPrefix(annotation, Prefix)
-	_, key := splitKey(rest)
-	return ours && slices.Contains(keys, key)
+// Key is one thing that a request can say. Its annotation, its variable, its flag of `mpshare run`,
+// and what plan and the webhook accept all follow from its entry in keys.
+type Key struct {
+	Name string
+	// Help is the usage of its flag. A word in backquotes names the value.
+	Help string
+	// A key has one of these parsers. Their errors go after the key and the quoted value in a sentence.
+	parseShare func(r *Request, value string) error
+	parsePod   func(p *Pod, value string) error
+	// replacedBy names the other keys whose annotations make this key's variable be ignored.
+	replacedBy []string
 }
 
-// Filter returns the annotations under Prefix, or nil if there are none.
-func Filter(annotations map[string]string) map[string]string {
-	var ours map[string]string
-	for annotation, value := range annotations {
-		if strings.HasPrefix(annotation, Prefix) {
-			if ours == nil {
-				ours = map[string]string{}
-			}
-			ours[annotation] = value
-		}
+var keys = []Key{
+	{Name: KeyMemory, Help: "GPU memory on each GPU, as a `size`: 4Gi, 3000M or 25%", parseShare: setMemory, replacedBy: []string{KeyFraction}},
+	{Name: KeyCompute, Help: "a ceiling on the GPU's SMs, in `percent`", parseShare: setCompute, replacedBy: []string{KeyFraction}},
+	{
+		Name: KeyFraction, Help: "memory and compute together, as a `part` of the GPU: 0.25 or 1/6",
+		parseShare: setFraction, replacedBy: []string{KeyMemory},
+	},
+	{Name: KeyGPUs, Help: "the `number` of different GPUs, or all (default 1)", parseShare: setGPUs},
+	{Name: KeyModel, Help: "choose among GPUs with any of these `words` in their name: T4,L4", parseShare: setModels},
+	{Name: KeyUUID, Help: "choose among the GPUs in this `list`", parseShare: setUUIDs},
+	{Name: KeyPriority, Help: "the MPS client `priority`: normal or low", parseShare: setPriority},
+	{Name: KeyContainers, Help: "the `names` of the containers that get the pod's share", parsePod: setContainers},
+}
+
+// Keys lists every key.
+func Keys() []Key { return slices.Clone(keys) }
+
+// PodOnly reports whether the key describes a whole Kubernetes pod. Such a key is no flag and no container's own.
+func (k Key) PodOnly() bool { return k.parsePod != nil }
+
+// Variable is the key's name as an environment variable, such as MPSHARE_MEMORY.
+func (k Key) Variable() string {
+	return variablePrefix + strings.ToUpper(strings.ReplaceAll(k.Name, "-", "_"))
+}
+
+// KeyOfVariable finds the key that a variable stands for, in any case.
+func KeyOfVariable(name string) (Key, bool) {
+	return findKey(func(k Key) bool { return strings.EqualFold(k.Variable(), name) })
+}
+
+func keyNamed(name string) (Key, bool) {
+	return findKey(func(k Key) bool { return k.Name == name })
+}
+
+func isKeyName(name string) bool {
+	_, known := keyNamed(name)
+	return known
+}
+
+func findKey(matches func(Key) bool) (Key, bool) {
+	if i := slices.IndexFunc(keys, matches); i >= 0 {
+		return keys[i], true
 	}
-	return ours
-}
-
-// Asks reports whether this container asks for a share, well or badly. An annotation too malformed
-// to belong to one container counts as the pod's, so that the application is refused and told why.
-// Where ParsePod succeeds, Asks agrees with ShareOf.
-func Asks(annotations map[string]string, container string, skip []string) bool {
-	for annotation := range annotations {
-		if strings.HasPrefix(annotation, Prefix) {
-			return Askers(annotations, skip)(container)
-		}
-	}
-	return false
-}
-
-// Askers is Asks for many containers of one pod: it reads the annotations once.
-func Askers(annotations map[string]string, skip []string) func(container string) bool {
-	owners := map[string]bool{}
-	for annotation := range annotations {
-		if rest, ours := strings.CutPrefix(annotation, Prefix); ours {
-			owner, _ := splitKey(rest)
-			owners[owner] = true
-		}
-	}
-	listed, err := parseContainers(annotations[Prefix+keyContainers])
-	return func(container string) bool {
-		if owners[container] || !owners[""] {
-			return owners[container]
-		}
-		if err == nil {
-			return slices.Contains(listed, container)
-		}
-		return !isSkipped(container, skip)
-	}
-}
-
-// splitKey splits CONTAINER.KEY. Anything else is all key, and has no owner.
-func splitKey(rest string) (owner, key string) {
-	owner, key, dotted := strings.Cut(rest, ".")
-	backwards := slices.Contains(keys, owner) && !slices.Contains(keys, key)
-	if !dotted || backwards || !isContainerName(owner) {
-		return "", rest
-	}
-	return owner, key
-}
-
-// isContainerName reports whether Kubernetes allows the name: it must be a DNS label.
-func isContainerName(name string) bool {
-	const longest = 63
-	return name != "" && len(name) <= longest && name[0] != '-' && name[len(name)-1] != '-' &&
-		strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789-") == ""
-}
-
-func isSkipped(container string, skip []string) bool {
-	return slices.ContainsFunc(skip, func(pattern string) bool {
-		matched, _ := path.Match(pattern, container)
-		return matched
-	})
+	return Key{}, false
 }

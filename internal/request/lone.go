@@ -17,39 +17,26 @@ const (
 // nothing. A variable such as MPSHARE_MEMORY stands for its key unless an annotation says otherwise.
 // An empty variable is an unset one: that is how an image's variable is taken back.
 func Lone(annotations map[string]string, env []string) map[string]string {
-	ours := Filter(annotations)
+	ours := map[string]string{}
 	for _, variable := range env {
 		name, value, _ := strings.Cut(variable, "=")
-		key, asks := strings.CutPrefix(name, variablePrefix)
+		rest, asks := strings.CutPrefix(name, variablePrefix)
 		if !asks || strings.HasPrefix(name, grantedPrefix) {
 			continue
 		}
-		switch key = strings.ToLower(key); {
-		case overridden(annotations, key):
-		case value == "":
-			delete(ours, Prefix+key)
-		case ours == nil:
-			ours = map[string]string{Prefix + key: value}
-		default:
-			ours[Prefix+key] = value
+		key, known := KeyOfVariable(name)
+		if !known { // It is kept, to be refused.
+			key.Name = strings.ToLower(rest)
+		}
+		replaced := slices.ContainsFunc(key.replacedBy, func(other string) bool { _, given := annotations[Prefix+other]; return given })
+		if value == "" || replaced {
+			delete(ours, Prefix+key.Name)
+		} else {
+			ours[Prefix+key.Name] = value
 		}
 	}
-	if len(ours) == 0 {
-		return nil
-	}
-	return ours
-}
-
-// overridden reports whether an annotation says what this key would.
-func overridden(annotations map[string]string, key string) bool {
-	has := func(key string) bool { _, given := annotations[Prefix+key]; return given }
-	switch key {
-	case keyMemory, keyCompute:
-		return has(key) || has(keyFraction)
-	case keyFraction:
-		return has(key) || has(keyMemory)
-	}
-	return has(key)
+	maps.Copy(ours, annotations)
+	return Filter(ours)
 }
 
 // ParseLone reads what Lone returned: one share, with an empty name.
@@ -59,15 +46,17 @@ func ParseLone(annotations map[string]string) (Pod, error) {
 		if !ours {
 			continue
 		}
-		switch owner, key := splitKey(rest); {
-		case key == keyContainers:
+		owner, name := splitKey(rest)
+		switch key, known := keyNamed(name); {
+		case key.PodOnly():
 			return Pod{}, invalid("%s is for Kubernetes pods; drop it, as each container here has a share of its own", annotation)
 		case owner != "":
-			return Pod{}, invalid("%s names a container, which only a Kubernetes pod can; write %s on that container", spelling.Quote(annotation), nearestKey(key))
-		case !slices.Contains(keys, key):
-			nearest := nearestKey(key)
-			return Pod{}, invalid("unknown key %s; the nearest is %s, or %s as a variable", spelling.Quote(annotation),
-				nearest, variablePrefix+strings.ToUpper(strings.TrimPrefix(nearest, Prefix)))
+			return Pod{}, invalid("%s names a container, which only a Kubernetes pod can; write %s on that container",
+				spelling.Quote(annotation), nearestAnnotation(name))
+		case !known:
+			_, nearest := nearestKey(name)
+			return Pod{}, invalid("unknown key %s; the nearest is %s, or %s as a variable",
+				spelling.Quote(annotation), Prefix+nearest.Name, nearest.Variable())
 		}
 	}
 	return ParsePod(annotations)

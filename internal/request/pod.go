@@ -1,7 +1,6 @@
 package request
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -37,8 +36,7 @@ func (p Pod) ShareOf(container string, skip []string) (name string, ok bool) {
 }
 
 func (p Pod) has(name string) bool {
-	_, found := slices.BinarySearchFunc(p.Requests, name, func(r Request, name string) int { return cmp.Compare(r.Name, name) })
-	return found
+	return slices.ContainsFunc(p.Requests, func(r Request) bool { return r.Name == name })
 }
 
 // ParsePod reads a pod's annotations, and ignores those that are not under Prefix.
@@ -48,9 +46,11 @@ func ParsePod(annotations map[string]string) (Pod, error) {
 		return Pod{}, err
 	}
 	var pod Pod
-	if value, listed := shares[""][keyContainers]; listed {
-		if pod.Containers, err = parseContainers(value); err != nil {
-			return Pod{}, badValue("", keyContainers, value, err)
+	for _, key := range keys {
+		if value, given := shares[""][key.Name]; given && key.PodOnly() {
+			if err := key.parsePod(&pod, value); err != nil {
+				return Pod{}, badValue("", key.Name, value, err)
+			}
 		}
 	}
 	if err := CheckCount(len(shares) + max(len(pod.Containers)-1, 0)); err != nil {
@@ -58,7 +58,7 @@ func ParsePod(annotations map[string]string) (Pod, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(shares)) {
 		if slices.Contains(pod.Containers, name) {
-			return Pod{}, invalid("container %q has a share of its own, and is also in %s; drop one", name, Prefix+keyContainers)
+			return Pod{}, invalid("container %q has a share of its own, and is also in %s; drop one", name, Prefix+KeyContainers)
 		}
 		r, err := parseRequest(name, shares[name])
 		if err != nil {
@@ -85,74 +85,79 @@ func groupByOwner(annotations map[string]string) (map[string]map[string]string, 
 		if !ours {
 			continue
 		}
-		owner, key := splitKey(rest)
+		owner, name := splitKey(rest)
+		key, known := keyNamed(name)
 		value := annotations[annotation]
 		switch {
-		case !slices.Contains(keys, key):
-			return nil, invalid("unknown key %s; the nearest is %s", spelling.Quote(annotation), nearestKey(rest))
-		case owner != "" && key == keyContainers:
-			return nil, invalid("%s is for the pod's share only; write %s, or drop it", annotation, Prefix+keyContainers)
+		case !known:
+			return nil, invalid("unknown key %s; the nearest is %s", spelling.Quote(annotation), nearestAnnotation(rest))
+		case owner != "" && key.PodOnly():
+			return nil, invalid("%s is for the pod's share only; write %s, or drop it", annotation, Prefix+name)
 		case len(value) > maxValueBytes:
 			return nil, invalid("%s is %d bytes long, and the limit is 4 KiB", annotation, len(value))
 		}
 		if shares[owner] == nil {
 			shares[owner] = map[string]string{}
 		}
-		shares[owner][key] = value
+		shares[owner][name] = value
 	}
 	return shares, nil
 }
 
-// nearestKey guesses the annotation that was meant, be it misspelt, backwards or joined by another mark.
-func nearestKey(rest string) string {
+func nearestAnnotation(rest string) string {
+	owner, key := nearestKey(rest)
+	return Annotation(owner, key.Name)
+}
+
+// nearestKey guesses what was meant after Prefix, be it misspelt, backwards or joined by another mark.
+func nearestKey(rest string) (owner string, nearest Key) {
 	rest = strings.ToLower(strings.TrimSpace(rest))
 	owner, key := "", rest
 	if i := strings.LastIndexAny(rest, "./"); i >= 0 {
 		owner, key = strings.ReplaceAll(rest[:i], "_", "-"), rest[i+1:]
 	}
-	if slices.Contains(keys, owner) && !slices.Contains(keys, key) {
+	if isKeyName(owner) && !isKeyName(key) {
 		owner, key = key, owner
 	}
 	if !isContainerName(owner) {
 		owner = ""
 	}
+	var names []string
 	for _, known := range keys {
-		if len(key) >= 3 && strings.HasPrefix(known, key) || strings.HasSuffix(key, known) {
-			return Annotation(owner, known)
+		if len(key) >= 3 && strings.HasPrefix(known.Name, key) || strings.HasSuffix(key, known.Name) {
+			return owner, known
 		}
+		names = append(names, known.Name)
 	}
-	key, _ = spelling.Nearest(key, keys)
-	return Annotation(owner, key)
-}
-
-// Annotation spells a key of the share with this name.
-func Annotation(name, key string) string {
-	if name == "" {
-		return Prefix + key
-	}
-	return Prefix + name + "." + key
+	key, _ = spelling.Nearest(key, names)
+	return owner, keys[slices.Index(names, key)]
 }
 
 func parseRequest(name string, values map[string]string) (Request, error) {
 	r := Request{Name: name, GPUs: 1}
 	for _, key := range keys {
-		if value, given := values[key]; given {
-			if err := r.set(key, unwrap(value)); err != nil {
-				return Request{}, badValue(name, key, value, err)
-			}
+		value, given := values[key.Name]
+		if !given || key.PodOnly() {
+			continue
+		}
+		if unwrap(value) == "" {
+			return Request{}, badValue(name, key.Name, value, errEmpty)
+		}
+		if err := key.parseShare(&r, unwrap(value)); err != nil {
+			return Request{}, badValue(name, key.Name, value, err)
 		}
 	}
 	has := func(key string) bool { _, given := values[key]; return given }
-	memory, compute, fraction := Annotation(name, keyMemory), Annotation(name, keyCompute), Annotation(name, keyFraction)
+	memory, compute, fraction := Annotation(name, KeyMemory), Annotation(name, KeyCompute), Annotation(name, KeyFraction)
 	switch {
-	case has(keyFraction) && (has(keyMemory) || has(keyCompute)):
+	case has(KeyFraction) && (has(KeyMemory) || has(KeyCompute)):
 		return Request{}, invalid("%s sets both memory and compute; drop it, or drop %s and %s", fraction, memory, compute)
-	case !has(keyFraction) && !has(keyMemory) && name != "":
+	case !has(KeyFraction) && !has(KeyMemory) && name != "":
 		return Request{}, invalid("container %q has a share of its own, which inherits nothing; add %s or %s", name, memory, fraction)
-	case !has(keyFraction) && !has(keyMemory):
+	case !has(KeyFraction) && !has(KeyMemory):
 		return Request{}, invalid("the request doesn't say how much memory; add %s or %s", memory, fraction)
 	}
-	if !has(keyGPUs) {
+	if !has(KeyGPUs) {
 		r.GPUs = max(len(r.UUIDs), 1)
 	}
 	return r, nil

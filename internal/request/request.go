@@ -63,12 +63,7 @@ func (r Request) MatchesModel(name string) bool {
 	}
 	has := Words(name)
 	return slices.ContainsFunc(r.Models, func(model string) bool {
-		for word := range strings.FieldsFuncSeq(model, endsWord) {
-			if !slices.ContainsFunc(has, func(w string) bool { return strings.EqualFold(w, word) }) {
-				return false
-			}
-		}
-		return true
+		return !slices.ContainsFunc(Words(model), func(word string) bool { return !slices.Contains(has, word) })
 	})
 }
 
@@ -78,11 +73,8 @@ func Words(model string) []string { return strings.FieldsFunc(strings.ToLower(mo
 
 func endsWord(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 
-// canonicalUUID has the prefix in upper case and the rest in lower. It allocates only to change one.
+// canonicalUUID has the prefix in upper case and the rest in lower.
 func canonicalUUID(uuid string) string {
 	kind, rest, _ := strings.Cut(uuid, "-")
-	if upper, lower := strings.ToUpper(kind), strings.ToLower(rest); upper != kind || lower != rest {
-		return upper + "-" + lower
-	}
-	return uuid
+	return strings.ToUpper(kind) + "-" + strings.ToLower(rest)
 }

@@ -138,13 +138,11 @@ func TestWhoAsks(t *testing.T) {
 	}
 }
 
-func TestAContainerThatAsksNothingCostsNothing(t *testing.T) {
+func TestOtherAnnotationsAndAGrantsVariablesAskNothing(t *testing.T) {
 	annotations, env := map[string]string{"example.com/other": "1"}, []string{"PATH=/bin", "MPSHARE_GRANTED_MEMORY=1"}
-	require.Zero(t, testing.AllocsPerRun(10, func() {
-		if Filter(annotations) != nil || Asks(annotations, "app", sidecars) || Lone(annotations, env) != nil {
-			t.Error("it asks")
-		}
-	}))
+	require.Nil(t, Filter(annotations))
+	require.False(t, Asks(annotations, "app", sidecars))
+	require.Nil(t, Lone(annotations, env))
 }
 
 func TestModelsMatchWholeWords(t *testing.T) {

@@ -22,36 +22,6 @@ var (
 	errZero  = errors.New("asks for nothing; ask for more than 0")
 )
 
-// set reads one value. Its errors go after the key and the quoted value in a sentence.
-func (r *Request) set(key, value string) (err error) {
-	if value == "" {
-		return errEmpty
-	}
-	switch key {
-	case keyMemory:
-		r.Memory, r.Part, err = parseMemory(value)
-	case keyCompute:
-		r.Compute, err = parseCompute(value)
-		r.HasCeiling = true
-	case keyFraction:
-		if r.Part, err = parseFraction(value); err == nil {
-			r.Compute, r.HasCeiling = int(r.Part.Of(100)), true
-		}
-	case keyGPUs:
-		r.GPUs, err = parseGPUs(value)
-	case keyModel:
-		r.Models, err = parseModels(value)
-	case keyUUID:
-		r.UUIDs, err = parseUUIDs(value)
-	case keyPriority:
-		r.LowPriority = strings.EqualFold(value, "low")
-		if !r.LowPriority && !strings.EqualFold(value, "normal") {
-			err = errors.New("is no priority; write normal or low")
-		}
-	}
-	return err
-}
-
 // unwrap drops spaces, and the quotes that an env file or a template leaves around a value.
 func unwrap(value string) string {
 	return strings.TrimFunc(value, func(r rune) bool {
@@ -59,24 +29,30 @@ func unwrap(value string) string {
 	})
 }
 
-func parseMemory(value string) (size.MiB, Ratio, error) {
+func setMemory(r *Request, value string) (err error) {
 	if strings.HasSuffix(value, "%") {
-		part, err := parseFraction(value)
-		return 0, part, err
+		r.Part, err = parseFraction(value)
+		return err
 	}
-	amount, err := size.Parse(value)
-	if err == nil && amount == 0 {
-		err = errZero
+	r.Memory, err = size.Parse(value)
+	if err == nil && r.Memory == 0 {
+		return errZero
 	}
-	if err != nil {
-		if number, bad := parsePart(value); bad == nil && number.Sign() > 0 && number.Cmp(one) < 0 {
-			err = fmt.Errorf("%w, or %s%% for that part of a GPU", err, percent(number))
-		}
+	if number, bad := parsePart(value); err != nil && bad == nil && number.Sign() > 0 && number.Cmp(one) < 0 {
+		return fmt.Errorf("%w, or %s%% for that part of a GPU", err, percent(number))
 	}
-	return amount, Ratio{}, err
+	return err
 }
 
-func parseCompute(value string) (int, error) {
+func setFraction(r *Request, value string) error {
+	part, err := parseFraction(value)
+	if err == nil {
+		r.Part, r.Compute, r.HasCeiling = part, int(part.Of(100)), true
+	}
+	return err
+}
+
+func setCompute(r *Request, value string) error {
 	digits, isPercent := strings.CutSuffix(value, "%")
 	parse := parsePart
 	if isPercent {
@@ -84,19 +60,20 @@ func parseCompute(value string) (int, error) {
 	}
 	number, err := parse(digits)
 	if err != nil {
-		return 0, fmt.Errorf("%w (write a whole number from 1 to 100)", err)
+		return fmt.Errorf("%w (write a whole number from 1 to 100)", err)
 	}
 	switch {
 	case number.Sign() == 0:
-		return 0, errors.New("would leave no SMs; write 1 to 100, or drop it for no ceiling")
+		return errors.New("would leave no SMs; write 1 to 100, or drop it for no ceiling")
 	case number.Cmp(hundred) > 0:
-		return 0, errors.New("is more than a whole GPU; write 1 to 100, which applies on each GPU")
+		return errors.New("is more than a whole GPU; write 1 to 100, which applies on each GPU")
 	case !isPercent && number.Cmp(one) <= 0 && strings.ContainsAny(digits, ".,/"):
-		return 0, fmt.Errorf("could be a fraction or a percentage; write %d for that part of a GPU", max(ratio(number).Of(100), 1))
+		return fmt.Errorf("could be a fraction or a percentage; write %d for that part of a GPU", max(ratio(number).Of(100), 1))
 	case !number.IsInt():
-		return 0, fmt.Errorf("is not a whole percentage; write %d", max(ratio(number.Quo(number, hundred)).Of(100), 1))
+		return fmt.Errorf("is not a whole percentage; write %d", max(ratio(number.Quo(number, hundred)).Of(100), 1))
 	}
-	return int(number.Num().Int64()), nil
+	r.Compute, r.HasCeiling = int(number.Num().Int64()), true
+	return nil
 }
 
 func parseFraction(value string) (Ratio, error) {
@@ -109,9 +86,10 @@ func parseFraction(value string) (Ratio, error) {
 	case number.Cmp(one) <= 0:
 		return ratio(number), nil
 	case number.Cmp(hundred) <= 0 && !strings.ContainsAny(value, "%/"):
-		return Ratio{}, fmt.Errorf("is more than a whole GPU; write %s%% for a part of one, or use %s for several", size.Decimal(number), keyGPUs)
+		return Ratio{}, fmt.Errorf("is more than a whole GPU; write %s%% for a part of one, or use %s for several",
+			size.Decimal(number), KeyGPUs)
 	}
-	return Ratio{}, fmt.Errorf("is more than a whole GPU; write at most 100%%, and use %s for several", keyGPUs)
+	return Ratio{}, fmt.Errorf("is more than a whole GPU; write at most 100%%, and use %s for several", KeyGPUs)
 }
 
 // parsePart reads 0.25, 25% or 1/4.
@@ -155,38 +133,55 @@ func (r Ratio) String() string {
 	return percent(new(big.Rat).SetFrac(new(big.Int).SetUint64(r.Num), new(big.Int).SetUint64(max(r.Den, 1)))) + "%"
 }
 
-func parseGPUs(value string) (int, error) {
+func setGPUs(r *Request, value string) error {
 	if strings.EqualFold(value, "all") {
-		return 0, nil
+		r.GPUs = 0
+		return nil
 	}
 	// A comma here is more likely a list of indexes than a decimal mark.
 	number, err := size.Number(value)
 	if err != nil || strings.Contains(value, ",") || !number.IsInt() || number.Sign() == 0 || number.Cmp(big.NewRat(math.MaxInt32, 1)) > 0 {
-		return 0, fmt.Errorf("is not a count of GPUs; write a whole number from 1, or all (%s picks GPUs, and %s takes part of one)", keyUUID, keyFraction)
+		return fmt.Errorf("is not a count of GPUs; write a whole number from 1, or all (%s picks GPUs, and %s takes part of one)",
+			KeyUUID, KeyFraction)
 	}
-	return int(number.Num().Int64()), nil
+	r.GPUs = int(number.Num().Int64())
+	return nil
 }
 
-func parseModels(value string) ([]string, error) {
-	models, err := parseList(value, func(r rune) bool { return r == '\n' || r == '|' })
-	for _, model := range models {
+func setModels(r *Request, value string) (err error) {
+	r.Models, err = parseList(value, func(r rune) bool { return r == '\n' || r == '|' })
+	for _, model := range r.Models {
 		if len(Words(model)) == 0 {
-			return nil, fmt.Errorf("has %s, which names no model; write one like A100, or drop it for any", spelling.Quote(model))
+			return fmt.Errorf("has %s, which names no model; write one like A100, or drop it for any", spelling.Quote(model))
 		}
 	}
-	return models, err
+	return err
 }
 
-func parseUUIDs(value string) ([]string, error) {
+func setUUIDs(r *Request, value string) error {
 	uuids, err := parseList(value, unicode.IsSpace)
 	for i, uuid := range uuids {
 		if !node.IsUUID(uuid) {
-			return nil, fmt.Errorf("has %s, which is not a UUID; write GPU-… or MIG-…, as `mpshare gpus` lists them", spelling.Quote(uuid))
+			return fmt.Errorf("has %s, which is not a UUID; write GPU-… or MIG-…, as `mpshare gpus` lists them", spelling.Quote(uuid))
 		}
 		uuids[i] = canonicalUUID(uuid)
 	}
 	slices.Sort(uuids)
-	return slices.Compact(uuids), err
+	r.UUIDs = slices.Compact(uuids)
+	return err
+}
+
+func setPriority(r *Request, value string) error {
+	r.LowPriority = strings.EqualFold(value, "low")
+	if !r.LowPriority && !strings.EqualFold(value, "normal") {
+		return errors.New("is no priority; write normal or low")
+	}
+	return nil
+}
+
+func setContainers(p *Pod, value string) (err error) {
+	p.Containers, err = parseContainers(value)
+	return err
 }
 
 func parseContainers(value string) ([]string, error) {

@@ -41,16 +41,11 @@ func Number(text string) (*big.Rat, error) {
 			}
 		}
 	}
-	digits := ungroup(whole) + decimals
-	if !isDigits(digits) {
+	if !isDigits(ungroup(whole) + decimals) {
 		return nil, errNotANumber
 	}
-	numerator, _ := new(big.Int).SetString(digits, 10)
-	if decimals == "" {
-		return new(big.Rat).SetInt(numerator), nil
-	}
-	scale := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(len(decimals))), nil)
-	return new(big.Rat).SetFrac(numerator, scale), nil
+	number, _ := new(big.Rat).SetString(ungroup(whole) + "." + decimals)
+	return number, nil
 }
 
 // ungroup drops the marks between thousands, if they stand where such marks do.
