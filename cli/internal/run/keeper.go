@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"strconv"
@@ -15,84 +14,81 @@ import (
 	"golang.org/x/sys/unix"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
-	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/proc"
 )
 
-// Keep is the keeper's whole life. descriptor is its line to the front.
-func Keep(descriptor string) error {
+// Keep is the keeper's main function. descriptor is the number of its socket to the launcher.
+func Keep(descriptor string) error { return keep(descriptor, mountGrant) }
+
+func keep(descriptor string, mount func([]*cdi.Mount) error) error {
 	fd, err := strconv.Atoi(descriptor)
 	if err != nil {
 		return fmt.Errorf("%s is for `mpshare run` alone", KeeperCommand)
 	}
 	unix.CloseOnExec(fd)
 	_ = os.WriteFile("/proc/self/comm", []byte("mpshare-keeper"), 0) // In place of "exe", for ps.
-	front, _ := proc.Find(os.Getppid())                              // If it has gone, so has the line.
-	line := os.NewFile(uintptr(fd), "front")
-	in, out := gob.NewDecoder(line), gob.NewEncoder(line)
-	own := catchSignals()
+	launcher, _ := proc.Find(os.Getppid())                           // If it has gone, so has the socket.
+	conn := os.NewFile(uintptr(fd), "launcher")
+	in, out := gob.NewDecoder(conn), gob.NewEncoder(conn)
+	received := catchSignals()
 	var j job
-	if in.Decode(&j) != nil {
-		return nil //nolint:nilerr // The front has given up, and says why.
+	if err := in.Decode(&j); err != nil {
+		return nil //nolint:nilerr // The launcher has given up, and says why.
 	}
 
 	runtime.LockOSThread() // Pdeathsig follows the thread.
 	if err := errors.Join(unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), mount(j.Mounts)); err != nil {
-		return out.Encode(news{SetupError: err.Error()})
+		return out.Encode(event{SetupError: err.Error()})
 	}
-	for len(own) > 0 { // The command was not there to get these, so the front's copies must pass.
-		<-own
+	for len(received) > 0 { // The command was not there to get these, so the launcher's copies must pass.
+		<-received
 	}
 	pid, err := syscall.ForkExec(j.Path, j.Args, &syscall.ProcAttr{
 		Env: j.Env, Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Credential: &j.User, Pdeathsig: syscall.SIGKILL},
 	})
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
-		return out.Encode(news{ExecError: errno})
+		return out.Encode(event{ExecError: errno})
 	} else if err != nil {
 		return err
 	}
 	command, _ := proc.Find(pid) // One that has already ended gets no signals.
-	go relay(command.ID, own, receiveSignals(in))
-	reap(pid, front.ID, out)
+	go relay(commandProcess{command.ID}, received, forwardedSignals(in))
+	reap(pid, launcher.ID, out)
 	return nil
 }
 
-// mount delivers the grant's mounts in the keeper's namespace, which the host's later mounts still reach.
-func mount(mounts []*cdi.Mount) error {
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return fmt.Errorf("keep the share's mounts from the host: %w", err)
-	}
-	const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-	err := os.MkdirAll(edits.PipeRoot, 0o755)
-	if err == nil {
-		err = unix.Mount("mpshare", edits.PipeRoot, "tmpfs", inert, "mode=755")
-	}
-	if err != nil {
-		return fmt.Errorf("mount %s: %w", edits.PipeRoot, err)
-	}
-	for _, m := range mounts {
-		flags := uintptr(unix.MS_REMOUNT | unix.MS_BIND | inert)
-		if slices.Contains(m.Options, "ro") {
-			flags |= unix.MS_RDONLY
+// forwardedSignals returns the signals that the launcher passes on. It is closed when the launcher has gone.
+func forwardedSignals(in *gob.Decoder) <-chan syscall.Signal {
+	forwarded := make(chan syscall.Signal)
+	go func() {
+		defer close(forwarded)
+		for {
+			var sig syscall.Signal
+			if err := in.Decode(&sig); err != nil {
+				return
+			}
+			forwarded <- sig
 		}
-		if filepath.Dir(m.ContainerPath) == edits.PipeRoot {
-			err = os.Mkdir(m.ContainerPath, 0o755)
-		}
-		if err == nil {
-			err = unix.Mount(m.HostPath, m.ContainerPath, "", unix.MS_BIND, "")
-		}
-		if err == nil {
-			err = unix.Mount("", m.ContainerPath, "", flags, "")
-		}
-		if err != nil {
-			return fmt.Errorf("mount %s at %s: %w", m.HostPath, m.ContainerPath, err)
-		}
-	}
-	return nil
+	}()
+	return forwarded
 }
 
-// reap tells the front what becomes of the command, and returns when no descendant is left.
-func reap(command int, front proc.ID, out *gob.Encoder) {
+// commandProcess is the keeper's child.
+type commandProcess struct{ proc.ID }
+
+func (commandProcess) signalOrphans(sig syscall.Signal) {
+	for _, orphan := range children() {
+		_ = orphan.Signal(sig)
+	}
+}
+
+func (c commandProcess) inKeepersGroup() bool {
+	group, _ := unix.Getpgid(c.PID)
+	return group == unix.Getpgrp()
+}
+
+// reap tells the launcher what becomes of the command, and returns when no descendant is left.
+func reap(command int, launcher proc.ID, out *gob.Encoder) {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, syscall.WUNTRACED|syscall.WCONTINUED, nil)
@@ -101,21 +97,21 @@ func reap(command int, front proc.ID, out *gob.Encoder) {
 		} else if pid != command {
 			continue
 		}
-		// A front that has gone can't be told, and needn't be.
+		// A launcher that has gone can't be told, and needn't be.
 		if status.Stopped() {
-			_ = out.Encode(news{Status: status})
+			_ = out.Encode(event{Status: status})
 			continue
 		}
 		if !status.Continued() {
 			command = 0
-			staying := len(children()) > 0
-			if staying {
-				leaveCaller()
+			hasOrphans := len(children()) > 0
+			if hasOrphans {
+				detach()
 			}
-			_ = out.Encode(news{Status: status, Staying: staying})
+			_ = out.Encode(event{Status: status, HasOrphans: hasOrphans})
 		}
-		if isStopped(front.PID) {
-			_ = front.Signal(syscall.SIGCONT)
+		if isStopped(launcher.PID) {
+			_ = launcher.Signal(syscall.SIGCONT)
 		}
 	}
 }
@@ -134,8 +130,8 @@ func children() []proc.Info {
 	return slices.DeleteFunc(all, func(p proc.Info) bool { return p.Parent != os.Getpid() })
 }
 
-// leaveCaller lets go of the terminal, pipes and folder, as a daemon that the command left has.
-func leaveCaller() {
+// detach lets go of the terminal, pipes and folder, as a daemon that the command left has.
+func detach() {
 	_, _ = unix.Setsid() // Whatever fails here only makes the caller wait for the daemon.
 	_ = os.Chdir("/")
 	if null, err := unix.Open(os.DevNull, unix.O_RDWR, 0); err == nil {

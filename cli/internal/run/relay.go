@@ -1,66 +1,63 @@
 package run
 
 import (
-	"encoding/gob"
 	"os"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
-
-	"mpshare.dev/mpshare/internal/proc"
 )
 
-// receiveSignals returns the signals that the front passes on. It is closed when the front has gone.
-func receiveSignals(in *gob.Decoder) <-chan syscall.Signal {
-	passed := make(chan syscall.Signal)
-	go func() {
-		defer close(passed)
-		for sig := syscall.Signal(0); in.Decode(&sig) == nil; {
-			passed <- sig
-		}
-	}()
-	return passed
+// groupSignalWindow is how far apart the launcher and the keeper may see one signal to their process group.
+const groupSignalWindow = 200 * time.Millisecond
+
+// signalTarget is the command, as relay sees it.
+type signalTarget interface {
+	// Signal fails if the command has ended.
+	Signal(sig os.Signal) error
+	// signalOrphans signals the processes that the command has left behind.
+	signalOrphans(sig syscall.Signal)
+	// inKeepersGroup reports whether a signal to the keeper's process group reaches the command.
+	inKeepersGroup() bool
 }
 
-// witnessWindow is how far apart the front and the keeper may see one signal to their group.
-const witnessWindow = 200 * time.Millisecond
-
-// relay gives the command the signals that were meant for it.
+// relay gives the command the signals that were meant for it, until received is closed. received has the
+// keeper's own signals. forwarded has the launcher's, and is closed when the launcher has gone.
 //
-// One that went to the whole process group, as Ctrl-C does, has reached it already, and many programs
-// take a second as "quit without saving". Go doesn't say who sent a signal, so the keeper is the
-// witness: what it got too went to the group. SIGTERM always passes, as mpsd sends it to the keeper alone.
-func relay(command proc.ID, own <-chan os.Signal, passed <-chan syscall.Signal) {
-	type arrival struct {
+// A signal to the whole process group, as Ctrl-C is, has reached the command already, and many programs
+// take a second as "quit without saving". Go doesn't say who sent a signal, so one that both the keeper
+// and the launcher got is taken for the group's. SIGTERM always passes, as mpsd sends it to the keeper alone.
+func relay(command signalTarget, received <-chan os.Signal, forwarded <-chan syscall.Signal) {
+	type delayedSignal struct {
 		sig syscall.Signal
 		at  time.Time
 	}
-	witnessed, due := map[syscall.Signal]time.Time{}, make(chan arrival)
+	lastReceived, due := map[os.Signal]time.Time{}, make(chan delayedSignal)
 	for {
-		select { // A process that can't be signalled has ended.
-		case got := <-own:
-			if sig := got.(syscall.Signal); sig != syscall.SIGTERM {
-				witnessed[sig] = time.Now()
-			} else if command.Signal(sig) != nil {
-				for _, orphan := range children() {
-					_ = orphan.Signal(sig)
-				}
+		select {
+		case sig, open := <-received:
+			if !open {
+				return
 			}
-		case sig, open := <-passed:
+			lastReceived[sig] = time.Now()
+			if sig != syscall.SIGTERM {
+				continue
+			}
+			if err := command.Signal(syscall.SIGTERM); err != nil {
+				command.signalOrphans(syscall.SIGTERM)
+			}
+		case sig, open := <-forwarded:
 			switch {
-			case !open: // Only SIGKILL ends the front before the command, and that was meant for the command.
+			case !open: // Only SIGKILL ends the launcher before the command, and that was meant for the command.
 				_ = command.Signal(syscall.SIGKILL)
-				passed = nil
+				forwarded = nil
 			case sig == syscall.SIGTERM:
 				_ = command.Signal(sig)
 			default:
-				a := arrival{sig, time.Now()}
-				time.AfterFunc(witnessWindow, func() { due <- a })
+				delayed := delayedSignal{sig, time.Now()}
+				time.AfterFunc(groupSignalWindow, func() { due <- delayed })
 			}
-		case a := <-due:
-			if group, _ := unix.Getpgid(command.PID); a.at.Sub(witnessed[a.sig]) > witnessWindow || group != unix.Getpgrp() {
-				_ = command.Signal(a.sig)
+		case delayed := <-due:
+			if delayed.at.Sub(lastReceived[delayed.sig]) > groupSignalWindow || !command.inKeepersGroup() {
+				_ = command.Signal(delayed.sig)
 			}
 		}
 	}

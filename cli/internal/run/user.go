@@ -68,11 +68,16 @@ func lookUp(name string) (User, error) {
 
 // findAccount asks getent first: a static program can read only /etc/passwd, and so knows no LDAP user.
 func findAccount(name string) (account *user.User, shell string, err error) {
+	// libc would wrap a number that is no uid around, and so take 4294967296 for root.
+	if _, err := parseID(name); err != nil && strings.Trim(name, "+- 0123456789") == "" {
+		return nil, "", err
+	}
 	entry, _ := exec.Command("getent", "passwd", "--", name).Output()
 	if f := strings.Split(strings.TrimSpace(string(entry)), ":"); len(f) == 7 {
 		return &user.User{Username: f[0], Uid: f[2], Gid: f[3], HomeDir: f[5]}, f[6], nil
 	}
-	if account, err = user.Lookup(name); err != nil {
+	account, err = user.Lookup(name)
+	if err != nil {
 		account, err = user.LookupId(name)
 	}
 	return account, "", err

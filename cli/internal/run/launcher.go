@@ -15,7 +15,7 @@ import (
 // KeeperCommand is the subcommand that must call Keep with its one argument.
 const KeeperCommand = "run-keeper"
 
-// job is the front's first message to the keeper. Signals follow it.
+// job is the launcher's first message to the keeper. Signals follow it.
 // Messages are in gob, as arguments and variables need not be UTF-8.
 type job struct {
 	Path      string
@@ -24,23 +24,24 @@ type job struct {
 	Mounts    []*cdi.Mount
 }
 
-// news is the keeper's message to the front: the command has stopped, ended or failed to start.
-type news struct {
+// event is the keeper's message to the launcher: the command has stopped, ended or failed to start.
+type event struct {
 	Status syscall.WaitStatus
-	// Staying means that the command left processes, for which the keeper stays.
-	Staying bool
+	// HasOrphans means that the command left processes, for which the keeper stays.
+	HasOrphans bool
 	// SetupError or ExecError says why the command did not start.
 	SetupError string
 	ExecError  syscall.Errno
 }
 
-// keeper is the front's handle on the keeper.
+// keeper is the launcher's handle on the keeper.
 type keeper struct {
 	process *os.Process
-	line    *os.File
+	conn    *os.File
 }
 
-func startKeeper() (*keeper, error) {
+// startKeeper starts this program again, as the keeper, in the new namespaces that cloneFlags name.
+func startKeeper(cloneFlags uintptr) (*keeper, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err != nil {
 		return nil, fmt.Errorf("make a socket pair: %w", err)
@@ -48,27 +49,27 @@ func startKeeper() (*keeper, error) {
 	// The keeper's end keeps its number, as 3 and up may be the caller's, meant for the command.
 	unix.CloseOnExec(ends[0])
 	defer func() { _ = unix.Close(ends[1]) }()
-	line := os.NewFile(uintptr(ends[0]), "keeper")
+	conn := os.NewFile(uintptr(ends[0]), "keeper")
 	process, err := os.StartProcess("/proc/self/exe", []string{os.Args[0], KeeperCommand, strconv.Itoa(ends[1])}, &os.ProcAttr{
 		Files: []*os.File{os.Stdin, os.Stdout, os.Stderr},
-		Sys:   &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS},
+		Sys:   &syscall.SysProcAttr{Cloneflags: cloneFlags},
 	})
 	if err != nil {
-		_ = line.Close()
+		_ = conn.Close()
 		return nil, fmt.Errorf("make a mount namespace for the command, which takes CAP_SYS_ADMIN: %w", err)
 	}
-	return &keeper{process, line}, nil
+	return &keeper{process, conn}, nil
 }
 
-// dismiss ends a keeper that has no command, and waits for it.
-func (k *keeper) dismiss() {
-	_ = k.line.Close()
+// close ends a keeper that has no command, and waits for it.
+func (k *keeper) close() {
+	_ = k.conn.Close()
 	_, _ = k.process.Wait() // Its status says nothing.
 }
 
 // run has the keeper start the job, and mirrors the command until it has ended.
 func (k *keeper) run(j job, signals <-chan os.Signal) (int, error) {
-	out, in := gob.NewEncoder(k.line), gob.NewDecoder(k.line)
+	out, in := gob.NewEncoder(k.conn), gob.NewDecoder(k.conn)
 	_ = out.Encode(j) // Here and below: a keeper that has gone shows in the next read.
 	go func() {
 		for sig := range signals {
@@ -76,37 +77,37 @@ func (k *keeper) run(j job, signals <-chan os.Signal) (int, error) {
 		}
 	}()
 	for {
-		var n news
-		if err := in.Decode(&n); err != nil {
-			return k.lost()
+		var e event
+		if err := in.Decode(&e); err != nil {
+			return k.exitAsKeeper()
 		}
-		if n.Status.Stopped() {
-			raise(n.Status.StopSignal())
+		if e.Status.Stopped() {
+			raise(e.Status.StopSignal())
 			continue
 		}
-		if !n.Staying {
-			k.dismiss() // So that the share is free for the caller's next command.
+		if !e.HasOrphans {
+			k.close() // So that the share is free for the caller's next command.
 		}
 		switch {
-		case n.SetupError != "":
-			return StatusFailed, errors.New(n.SetupError)
-		case n.ExecError != 0:
-			return notRunnable(j.Args[0], n.ExecError)
-		case n.Status.Signaled():
-			return dieOf(n.Status.Signal()), nil
+		case e.SetupError != "":
+			return StatusFailed, errors.New(e.SetupError)
+		case e.ExecError != 0:
+			return execFailure(j.Args[0], e.ExecError)
+		case e.Status.Signaled():
+			return exitBySignal(e.Status.Signal()), nil
 		}
-		return n.Status.ExitStatus(), nil
+		return e.Status.ExitStatus(), nil
 	}
 }
 
-// lost ends as the keeper did. The kernel has killed the command with it.
-func (k *keeper) lost() (int, error) {
+// exitAsKeeper is for a keeper that died, and ends as it did. The kernel has killed the command with it.
+func (k *keeper) exitAsKeeper() (int, error) {
 	state, err := k.process.Wait()
 	if err != nil {
 		return StatusFailed, err
 	}
 	if status := state.Sys().(syscall.WaitStatus); status.Signaled() {
-		return dieOf(status.Signal()), nil
+		return exitBySignal(status.Signal()), nil
 	}
 	return StatusFailed, fmt.Errorf("the process that kept the share ended: %s", state)
 }
