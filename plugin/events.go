@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -9,7 +10,6 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 )
@@ -23,9 +23,9 @@ type handler struct {
 	skip    *skipList
 	log     logrus.FieldLogger
 	granted grantedPods
-	link    *link
-	// life ends with the connection.
-	life      context.Context //nolint:containedctx // The stub's own contexts end with each event.
+	breaker *breaker
+	// ctx ends with the connection.
+	ctx       context.Context //nolint:containedctx // The stub's own contexts end with each event.
 	runtime   api.Runtime
 	connected atomic.Bool
 }
@@ -40,58 +40,60 @@ func (h *handler) Configure(_ context.Context, _, runtime, version string) (nri.
 func (h *handler) Synchronize(_ context.Context, pods []*nri.PodSandbox, containers []*nri.Container) ([]*nri.ContainerUpdate, error) {
 	h.connected.Store(true)
 	h.log.WithField("runtime", h.runtime.Name+" "+h.runtime.Version).Info("connected")
-	h.reviewAll(pods, containers)
-	go h.keepLink(h.life)
+	byID := map[string]*nri.PodSandbox{}
+	for _, pod := range pods {
+		byID[pod.GetId()] = pod
+	}
+	for _, container := range containers {
+		_ = h.inspect(byID[container.GetPodSandboxId()], container) // It is in the container's log, and ours.
+	}
+	go h.maintainSession(h.ctx)
 	return nil, nil
 }
 
 // CreateContainer returns the grant of a container that asks for a share, or refuses it.
-func (h *handler) CreateContainer(ctx context.Context, pod *nri.PodSandbox, container *nri.Container) (*nri.ContainerAdjustment, []*nri.ContainerUpdate, error) {
-	if !h.asks(pod, container) {
+func (h *handler) CreateContainer(
+	ctx context.Context, pod *nri.PodSandbox, container *nri.Container,
+) (*nri.ContainerAdjustment, []*nri.ContainerUpdate, error) {
+	annotations := request.Filter(pod.GetAnnotations())
+	if annotations == nil || !request.Asks(annotations, container.GetName(), h.skip.current()) {
 		return nil, nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := h.canDeliver(ctx, pod); err != nil {
-		h.logFor(holderOf(pod), container.GetName()).WithField("reason", refusal.From(err).Reason).WithField("detail", refusal.From(err).Detail).Warn("refused")
+	if err := h.precheck(ctx, annotations); err != nil {
+		refused := refusal.From(err)
+		h.logFor(holderOf(pod), container.GetName()).WithField("reason", refused.Reason).WithField("detail", refused.Detail).Warn("refused")
 		return nil, nil, err
 	}
 	grant, err := h.client.Book(ctx, api.BookRequest{
-		Holder: holderOf(pod), Sandbox: sandboxOf(pod), Annotations: request.Filter(pod.GetAnnotations()),
+		Holder: holderOf(pod), Sandbox: sandboxOf(pod), Annotations: annotations,
 		Container: container.GetName(), Spec: describe(container), Claimed: pod.GetLabels()[api.ModeLabel] == api.ModeDRA,
 	})
 	if err != nil || grant == nil {
-		h.link.note(err)
+		h.breaker.observe(err)
 		return nil, nil, err
 	}
-	gate, _ := edits.ParseGate(grant.Edits.Hooks[0].Args)
-	h.granted.put(pod, container, gate.GPUs)
+	h.granted.put(pod, container, grant.GPUs)
 	return adjustment(grant, container), nil, nil
 }
 
-// canDeliver refuses what needs no word from mpsd.
-func (h *handler) canDeliver(ctx context.Context, pod *nri.PodSandbox) error {
+// precheck refuses what needs no answer from mpsd.
+func (h *handler) precheck(ctx context.Context, annotations map[string]string) error {
 	err := h.runtime.Check()
 	if err == nil {
-		err = h.link.check(ctx)
+		err = h.breaker.check(ctx)
 	}
-	if err != nil {
-		// Waiting won't cure a malformed request, so that comes first.
-		if _, malformed := request.ParsePod(pod.GetAnnotations()); malformed != nil {
-			return malformed
-		}
+	if err == nil {
+		return nil
 	}
-	return err
+	_, malformed := request.ParsePod(annotations)
+	return cmp.Or(malformed, err) // Waiting won't cure a malformed request, so that comes first.
 }
 
 // StartContainer learns a granted container's pid, and catches one that was created while the plugin was away.
 func (h *handler) StartContainer(_ context.Context, pod *nri.PodSandbox, container *nri.Container) error {
-	if bare := h.review(pod, container); !bare {
-		return nil
-	}
-	// The error alone is not enough: older containerds log it, and start the container.
-	stop(h.logFor(holderOf(pod), container.GetName()), container.GetId(), identify(pidOf(container)), errBare)
-	return errBare
+	return h.inspect(pod, container)
 }
 
 // StopPodSandbox frees a pod's shares. It never fails, as mpsd also watches the sandbox's process.
@@ -102,15 +104,10 @@ func (h *handler) StopPodSandbox(ctx context.Context, pod *nri.PodSandbox) error
 	h.granted.forget(pod.GetId())
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if h.link.check(ctx) == nil {
-		h.link.note(h.client.Release(ctx, api.ReleaseRequest{Holder: holderOf(pod), Sandbox: sandboxOf(pod)}))
+	if h.breaker.check(ctx) == nil {
+		h.breaker.observe(h.client.Release(ctx, api.ReleaseRequest{Holder: holderOf(pod), Sandbox: sandboxOf(pod)}))
 	}
 	return nil
-}
-
-func (h *handler) asks(pod *nri.PodSandbox, container *nri.Container) bool {
-	annotations := request.Filter(pod.GetAnnotations())
-	return annotations != nil && request.Asks(annotations, container.GetName(), h.skip.current())
 }
 
 func (h *handler) logFor(pod api.Holder, container string) *logrus.Entry {

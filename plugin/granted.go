@@ -39,16 +39,13 @@ type grantedContainer struct {
 
 // identify returns the zero ID for a process that has ended or is yet to start.
 func identify(pid int) proc.ID {
-	if pid == 0 {
-		return proc.ID{}
-	}
 	info, _ := proc.Find(pid)
 	return info.ID
 }
 
 // pidIfAlive keeps a reused pid from being passed on.
 func pidIfAlive(id proc.ID) int {
-	if id.PID == 0 || !id.Alive() {
+	if !id.Alive() {
 		return 0
 	}
 	return id.PID
@@ -65,7 +62,7 @@ func (g *grantedPods) put(pod *nri.PodSandbox, container *nri.Container, gpus []
 		known.process = identify(int(pod.GetPid()))
 	}
 	known.containers = append(slices.DeleteFunc(slices.Clone(known.containers), func(old grantedContainer) bool {
-		return old.id == added.id || old.name == added.name && pidIfAlive(old.process) == 0
+		return old.id == added.id || old.name == added.name && !old.process.Alive()
 	}), added)
 	if g.bySandbox == nil {
 		g.bySandbox = map[string]grantedPod{}
@@ -84,18 +81,20 @@ func (g *grantedPods) live() []grantedPod {
 	g.mu.Lock()
 	pods := slices.Collect(maps.Values(g.bySandbox))
 	g.mu.Unlock()
-	return slices.DeleteFunc(pods, func(pod grantedPod) bool {
-		running := func(c grantedContainer) bool { return pidIfAlive(c.process) != 0 }
-		if pidIfAlive(pod.process) != 0 || slices.ContainsFunc(pod.containers, running) {
-			return false
+	var live []grantedPod
+	for _, pod := range pods {
+		if pod.process.Alive() || slices.ContainsFunc(pod.containers, func(c grantedContainer) bool { return c.process.Alive() }) {
+			live = append(live, pod)
+		} else {
+			g.forget(pod.sandbox)
 		}
-		g.forget(pod.sandbox)
-		return true
-	})
+	}
+	return live
 }
 
 func (p grantedPod) request() api.RestoreRequest {
-	req := api.RestoreRequest{Holder: p.holder, Sandbox: api.Sandbox{ID: p.sandbox, PID: pidIfAlive(p.process)}, Annotations: p.annotations}
+	sandbox := api.Sandbox{ID: p.sandbox, PID: pidIfAlive(p.process)}
+	req := api.RestoreRequest{Holder: p.holder, Sandbox: sandbox, Annotations: p.annotations}
 	for _, c := range p.containers {
 		req.Containers = append(req.Containers, api.Container{
 			ID: c.id, Name: c.name, PID: pidIfAlive(c.process), GPUs: c.gpus, Spec: edits.Container{UID: c.uid},

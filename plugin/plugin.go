@@ -50,9 +50,9 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 
 	client := api.NewClient(options.Socket)
 	var delay time.Duration
-	var lastError string
+	var errs service.ErrorLog
 	for wait.Sleep(ctx, delay) {
-		h := &handler{client: client, skip: skip, log: log, link: newLink()}
+		h := &handler{client: client, skip: skip, log: log, breaker: newBreaker()}
 		err := h.serve(ctx, options.NRISocket, launched)
 		if ctx.Err() != nil {
 			break
@@ -60,22 +60,20 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 			return err
 		}
 		if h.connected.Load() {
-			delay, lastError = 0, ""
+			delay, errs = 0, service.ErrorLog{}
 		}
-		if delay = min(max(2*delay, minReconnect), maxReconnect); err.Error() != lastError {
-			lastError = err.Error()
-			log.WithError(err).Warn("not connected to the runtime; if this lasts, run `mpshare doctor`")
-		}
+		delay = min(max(2*delay, minReconnect), maxReconnect)
+		errs.Warn(log, err, "not connected to the runtime; if this lasts, run `mpshare doctor`")
 	}
 	return nil
 }
 
 // serve lasts for one connection to the runtime, and says why it ended.
 func (h *handler) serve(ctx context.Context, socket string, launched bool) error {
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	h.life = ctx
-	options := []stub.Option{stub.WithOnClose(func() { end(errClosed) })}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	h.ctx = ctx
+	options := []stub.Option{stub.WithOnClose(func() { cancel(errClosed) })}
 	if !launched {
 		options = append(options, stub.WithPluginName(name), stub.WithPluginIdx(index), stub.WithSocketPath(socket))
 	}
@@ -92,7 +90,8 @@ func runStub(ctx context.Context, connection stub.Stub) error {
 	started := make(chan error, 1)
 	go func() {
 		err := connection.Start(ctx)
-		if started <- err; err == nil {
+		started <- err
+		if err == nil {
 			<-ctx.Done()
 			connection.Stop()
 		}

@@ -19,36 +19,30 @@ import (
 // restoreTimeout bounds one pod's restoring. No other pod waits behind it.
 const restoreTimeout = 5 * time.Second
 
-var errBare = refusal.New(refusal.NotReady,
-	"this container asks for a share but has none, so it is stopped: it was created while mpshare's NRI plugin was away, or as a skipped sidecar; "+
-		"a restart gets one, and the annotation required-plugins.noderesource.dev: '[\"mpshare\"]' makes a pod wait for the plugin")
+var errNoGrant = refusal.New(refusal.NotReady,
+	"this container asks for a share but has none, so it is stopped: "+
+		"it was created while mpshare's NRI plugin was away, or as a skipped sidecar; a restart gets one, "+
+		`and the annotation required-plugins.noderesource.dev: '["mpshare"]' makes a pod wait for the plugin`)
 
-// review takes note of a container that the runtime has, and reports whether it asks for a share and was never given one.
-func (h *handler) review(pod *nri.PodSandbox, container *nri.Container) (bare bool) {
+// inspect records a granted container that the runtime has. It kills one that asks for a share and
+// was never given one, and returns why. It needs no mpsd, which may be down too.
+func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
 	if request.Filter(pod.GetAnnotations()) == nil {
-		return false
+		return nil
 	}
 	gate, granted := gateOf(container)
 	if granted && gate.Holder == holderOf(pod).Key() {
 		h.granted.put(pod, container, gate.GPUs)
 	}
-	return !granted && request.Asks(pod.GetAnnotations(), container.GetName(), h.skip.neverStopped())
+	if granted || !request.Asks(pod.GetAnnotations(), container.GetName(), h.skip.neverKilled()) {
+		return nil
+	}
+	// The error alone is not enough: older containerds log it, and start the container.
+	kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), identify(pidOf(container)), errNoGrant)
+	return errNoGrant
 }
 
-// reviewAll stops the containers that have no share. It needs no mpsd, which may be down too.
-func (h *handler) reviewAll(pods []*nri.PodSandbox, containers []*nri.Container) {
-	byID := map[string]*nri.PodSandbox{}
-	for _, pod := range pods {
-		byID[pod.GetId()] = pod
-	}
-	for _, container := range containers {
-		if pod := byID[container.GetPodSandboxId()]; h.review(pod, container) {
-			stop(h.logFor(holderOf(pod), container.GetName()), container.GetId(), identify(pidOf(container)), errBare)
-		}
-	}
-}
-
-// reconcile tells mpsd of every granted container, and stops those that it no longer accepts.
+// reconcile tells mpsd of every granted container, and kills those that it no longer accepts.
 func (h *handler) reconcile(ctx context.Context) error {
 	for _, pod := range h.granted.live() {
 		bounded, cancel := context.WithTimeout(ctx, restoreTimeout)
@@ -59,17 +53,18 @@ func (h *handler) reconcile(ctx context.Context) error {
 		} else if refusal.From(err).Reason == refusal.NotReady {
 			return err
 		}
+		reason := fmt.Errorf("%w (found when a lost ledger was rebuilt, so this container is stopped)", err)
 		for _, c := range pod.containers {
-			stop(h.logFor(pod.holder, c.name), c.id, c.process, fmt.Errorf("%w (found when a lost ledger was rebuilt, so this container is stopped)", err))
+			kill(h.logFor(pod.holder, c.name), c.id, c.process, reason)
 		}
 		h.granted.forget(pod.sandbox)
 	}
 	return nil
 }
 
-// stop kills a container, as NRI has no way to ask for that, and puts the reason in its log.
-func stop(log logrus.FieldLogger, id string, first proc.ID, reason error) {
-	if pidIfAlive(first) == 0 {
+// kill signals a container, as NRI has no way to ask for its end, and puts the reason in its log.
+func kill(log logrus.FieldLogger, id string, first proc.ID, reason error) {
+	if !first.Alive() {
 		return
 	}
 	err := errors.New("its pid is another process's here")

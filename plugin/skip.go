@@ -22,7 +22,7 @@ type skipList struct {
 	guessed bool
 }
 
-// newSkipList doesn't fail on a broken file: without the plugin, annotated pods would start bare.
+// newSkipList doesn't fail on a broken file: without the plugin, annotated pods would start without a share.
 func newSkipList(path string, log logrus.FieldLogger) *skipList {
 	s := &skipList{path: path, log: log, patterns: config.Default().SkipContainers}
 	_, err := configfile.Load(path)
@@ -31,8 +31,8 @@ func newSkipList(path string, log logrus.FieldLogger) *skipList {
 	return s
 }
 
-// neverStopped is the list by which a container with no share is left running. On a guess, any may be a sidecar.
-func (s *skipList) neverStopped() []string {
+// neverKilled is the list by which a container with no share is left running. On a guess, any may be a sidecar.
+func (s *skipList) neverKilled() []string {
 	patterns := s.current()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -47,7 +47,8 @@ func (s *skipList) current() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	info, _ := os.Stat(s.path)
-	if info == nil && s.read == nil || info != nil && s.read != nil && os.SameFile(info, s.read) && info.ModTime().Equal(s.read.ModTime()) {
+	stillAbsent := info == nil && s.read == nil
+	if stillAbsent || os.SameFile(info, s.read) && info.ModTime().Equal(s.read.ModTime()) {
 		return s.patterns
 	}
 	s.read = info

@@ -6,6 +6,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"mpshare.dev/mpshare/internal/problem"
+	"mpshare.dev/mpshare/internal/refusal"
 )
 
 func TestRuntimesThatDropDevicesAreRefused(t *testing.T) {
@@ -14,7 +17,28 @@ func TestRuntimesThatDropDevicesAreRefused(t *testing.T) {
 	} {
 		assert.Equal(t, refused, Runtime{Name: "containerd", Version: version}.Check() != nil, version)
 	}
-	assert.NoError(t, Runtime{Name: "cri-o", Version: "1.6.0"}.Check())
+	assert.NoError(t, Runtime{Name: "another", Version: "1.6.0"}.Check())
+}
+
+func TestARefusedRuntimeIsBothARefusalAndAProblem(t *testing.T) {
+	for _, tc := range []struct {
+		runtime Runtime
+		kind    problem.Kind
+		cause   string
+	}{
+		{Runtime{"containerd", "1.7.29"}, problem.ContainerdVersion, "containerd 1.7.29 drops the GPUs"},
+		{Runtime{"v2", "v2.0.3"}, problem.ContainerdVersion, "containerd v2.0.3 drops the GPUs"},
+		{Runtime{"cri-o", "1.33.5"}, problem.CRIO, "CRI-O 1.33.5 drops the GPUs"},
+		{Runtime{"cri-o", "1.34.0"}, problem.CRIO, "no sandbox process"},
+		{Runtime{"cri-o", "dev"}, problem.CRIO, "no sandbox process"},
+	} {
+		err := tc.runtime.Check()
+		require.ErrorContains(t, err, tc.cause)
+		found := problem.From(err, problem.Kind{})
+		assert.True(t, found.Of(tc.kind), tc.runtime)
+		assert.EqualError(t, err, "mpshare: not-ready: "+found.Cause+"; "+tc.kind.Remedy)
+		assert.EqualError(t, refusal.From(err), err.Error())
+	}
 }
 
 func TestHoldersWithTheSameTextInOtherPlacesDiffer(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"path/filepath"
-	"strconv"
 
 	"mpshare.dev/mpshare/internal/edits"
 )
@@ -73,9 +72,9 @@ type Holder struct {
 
 // Key identifies the holder in a form that is safe in file names, whatever its name is.
 func (h Holder) Key() string {
-	identity := strconv.AppendQuote(strconv.AppendQuote(make([]byte, 0, 256), string(h.Kind)), h.ID)
+	identity := fmt.Appendf(nil, "%q%q", h.Kind, h.ID)
 	if h.Kind == KindPod { // Outside kubelet, nothing keeps a pod's uid unique.
-		identity = strconv.AppendQuote(strconv.AppendQuote(identity, h.Namespace), h.Name)
+		identity = fmt.Appendf(identity, "%q%q", h.Namespace, h.Name)
 	}
 	sum := sha256.Sum256(identity)
 	return hex.EncodeToString(sum[:16])

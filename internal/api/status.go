@@ -31,7 +31,7 @@ type Status struct {
 	GPUs       []GPUStatus   `json:"gpus"`
 	Pools      []PoolStatus  `json:"pools"`
 	Shares     []ShareStatus `json:"shares"`
-	// Ended lists the latest processes that mpsd ended, oldest first.
+	// Ended lists the latest processes that mpsd killed, oldest first.
 	Ended  []KillEvent   `json:"ended"`
 	Config config.Config `json:"config"`
 }
@@ -112,7 +112,7 @@ type ShareStatus struct {
 	Taken    bool      `json:"taken"`
 	Running  []string  `json:"running"`
 	BookedAt time.Time `json:"bookedAt"`
-	// Overruns counts its processes that were ended for using too much.
+	// Overruns counts its processes that were killed for using too much.
 	Overruns int `json:"overruns"`
 }
 
@@ -129,7 +129,10 @@ type SliceStatus struct {
 	UsedMiB *size.MiB `json:"usedMiB,omitempty"`
 }
 
-// Cause is why mpsd ended a process.
+// Over reports whether the share is known to use more of the GPU than its booking and the slack.
+func (s SliceStatus) Over() bool { return s.UsedMiB != nil && *s.UsedMiB > s.BookedMiB+booking.Slack }
+
+// Cause is why mpsd killed a process.
 type Cause string
 
 // The causes.
@@ -140,7 +143,7 @@ const (
 	CauseBypass  Cause = "bypass"
 )
 
-// KillEvent records a process that mpsd ended.
+// KillEvent records a process that mpsd killed.
 type KillEvent struct {
 	At        time.Time `json:"at"`
 	Cause     Cause     `json:"cause"`

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"time"
 
-	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/wait"
 )
 
@@ -76,6 +75,3 @@ func (c *Client) watchOnce(ctx context.Context) iter.Seq2[[]byte, error] {
 		}
 	}
 }
-
-// Over reports whether the share is known to use more of the GPU than its booking and the slack.
-func (s SliceStatus) Over() bool { return s.UsedMiB != nil && *s.UsedMiB > s.BookedMiB+booking.Slack }

@@ -5,12 +5,15 @@ package proc
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"time"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
+
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 // pollInterval is for kernels before 5.3, which have no pidfd to wait on.
@@ -44,6 +47,24 @@ func open(pid int) (procfs.Proc, error) {
 	return fs.Proc(pid)
 }
 
+// Find describes the process that has this pid now. It fails with os.ErrProcessDone if there is none.
+func Find(pid int) (Info, error) {
+	var stat procfs.ProcStat
+	p, err := open(pid)
+	if err == nil {
+		stat, err = p.Stat()
+	}
+	// A process whose first thread has ended shows as a zombie while the others run.
+	exited := (stat.State == "Z" || stat.State == "X") && stat.NumThreads <= 1
+	if exited || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH) {
+		err = os.ErrProcessDone
+	}
+	if err != nil {
+		return Info{}, fmt.Errorf("process %d: %w", pid, err)
+	}
+	return Info{ID: ID{PID: pid, Start: stat.Starttime}, Name: stat.Comm, Parent: stat.PPID, Session: stat.Session}, nil
+}
+
 // All lists the live processes.
 func All() ([]Info, error) {
 	all, err := procfs.AllProcs()
@@ -71,7 +92,7 @@ func (id ID) Age() time.Duration {
 	return time.Duration(int64(Now())-int64(id.Start)) * (time.Second / ticksPerSecond)
 }
 
-// Alive reports whether the process still runs. One that can't be looked at counts as running.
+// Alive reports whether the process still runs. One that can't be read counts as running.
 func (id ID) Alive() bool {
 	info, err := Find(id.PID)
 	return info.ID == id && err == nil || err != nil && !errors.Is(err, os.ErrProcessDone)
@@ -103,10 +124,7 @@ func (id ID) Wait(ctx context.Context) bool {
 		id.waitOn(ctx, fd)
 	}
 	for ctx.Err() == nil && id.Alive() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(pollInterval):
-		}
+		wait.Sleep(ctx, pollInterval)
 	}
 	return ctx.Err() == nil
 }

@@ -23,6 +23,18 @@ func sleeper(t *testing.T, stderr *os.File) ID {
 	return info.ID
 }
 
+func TestAProcessCannotLieThroughItsName(t *testing.T) {
+	before, err := Find(os.Getpid())
+	require.NoError(t, err)
+	require.Equal(t, os.Getppid(), before.Parent)
+	for _, name := range []string{"a) Z 1 (b", "x\n) ", ")", before.Name} {
+		require.NoError(t, os.WriteFile("/proc/self/comm", []byte(name), 0))
+		info, err := Find(os.Getpid())
+		require.NoError(t, err)
+		assert.Equal(t, Info{before.ID, name, before.Parent, before.Session}, info)
+	}
+}
+
 func TestAReusedPIDIsAnotherProcess(t *testing.T) {
 	current := sleeper(t, os.Stderr)
 	earlier := ID{current.PID, current.Start - 1}
@@ -45,7 +57,7 @@ func TestWaitEndsWithTheProcessOrTheContext(t *testing.T) {
 	assert.True(t, <-ended, "although nobody has reaped it")
 }
 
-func TestTellWritesToAPipeButNeverAFile(t *testing.T) {
+func TestWriteStderrWritesToAPipeButNeverAFile(t *testing.T) {
 	reader, writer, err := os.Pipe()
 	require.NoError(t, err)
 	piped := sleeper(t, writer)

@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // Cgroup returns the process's cgroup: in v1's pids hierarchy where that is in use, or else in v2's.
@@ -42,7 +41,7 @@ func UID(pid int) (uint32, error) {
 
 // HostUID returns our name for a uid of the process's user namespace.
 func HostUID(pid int, uid uint32) (uint32, error) {
-	if isIn(pid, "user", ownUserNamespace()) {
+	if SharesNamespace(pid, "user") {
 		return uid, nil
 	}
 	data, err := os.ReadFile(fmt.Sprintf("/proc/%d/uid_map", pid))
@@ -61,17 +60,7 @@ func HostUID(pid int, uid uint32) (uint32, error) {
 // SharesNamespace reports whether the process is in our namespace of this kind, such as "pid".
 // A kernel without the kind has only one.
 func SharesNamespace(pid int, kind string) bool {
-	return isIn(pid, kind, ownNamespace(kind))
-}
-
-var ownUserNamespace = sync.OnceValue(func() string { return ownNamespace("user") })
-
-func ownNamespace(kind string) string {
 	ours, _ := os.Readlink("/proc/self/ns/" + kind)
-	return ours
-}
-
-func isIn(pid int, kind, ours string) bool {
 	theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/ns/%s", pid, kind))
 	return ours == "" || ours == theirs
 }

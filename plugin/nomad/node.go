@@ -1,9 +1,11 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"os"
@@ -12,7 +14,12 @@ import (
 	"time"
 )
 
-const statusTimeout = 5 * time.Second
+const (
+	// silenceTimeout is five of mpsd's heartbeats.
+	silenceTimeout = 5 * time.Second
+	// reconnectInterval is also how often an older mpsd, which answers once and closes, is asked.
+	reconnectInterval = time.Second
+)
 
 // gpu is the part of a GPU in mpsd's status that the plugin needs.
 type gpu struct {
@@ -41,30 +48,69 @@ func newNode(socket, records string) *node {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
-	return &node{mpsd: http.Client{Transport: &http.Transport{DialContext: dial}, Timeout: statusTimeout}, records: records}
+	return &node{mpsd: http.Client{Transport: &http.Transport{DialContext: dial}}, records: records}
 }
 
-func (n *node) gpus(ctx context.Context) ([]gpu, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://mpsd/v1/status", nil)
+// reading is the node's GPUs, or why they are not known.
+type reading struct {
+	gpus []gpu
+	err  error
+}
+
+// watch sends a reading whenever mpsd's status changes or can't be had, until ctx ends.
+func (n *node) watch(ctx context.Context, readings chan<- reading) {
+	send := func(r reading) {
+		select {
+		case readings <- r:
+		case <-ctx.Done():
+		}
+	}
+	for ctx.Err() == nil {
+		if err := n.watchOnce(ctx, send); err != nil {
+			send(reading{err: err})
+		}
+		time.Sleep(reconnectInterval)
+	}
+}
+
+func (n *node) watchOnce(ctx context.Context, send func(reading)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	silence := time.AfterFunc(silenceTimeout, cancel)
+	defer silence.Stop()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://mpsd/v1/status?watch=true", nil)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	resp, err := n.mpsd.Do(req)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
+	lines := bufio.NewScanner(resp.Body)
+	lines.Buffer(nil, math.MaxInt)
+	for lines.Scan() {
+		silence.Stop()
+		if len(lines.Bytes()) > 0 { // An empty line is a heartbeat.
+			send(parseStatus(lines.Bytes()))
+		}
+		silence.Reset(silenceTimeout)
+	}
+	return lines.Err()
+}
+
+func parseStatus(line []byte) reading {
 	var status struct {
 		Problem string `json:"problem"`
 		GPUs    []gpu  `json:"gpus"`
 	}
-	if err := json.NewDecoder(resp.Body).Decode(&status); err != nil {
-		return nil, fmt.Errorf("read mpsd's status (%s): %w", resp.Status, err)
+	if err := json.Unmarshal(line, &status); err != nil {
+		return reading{err: fmt.Errorf("read mpsd's status: %w", err)}
 	}
 	if len(status.GPUs) == 0 {
-		return nil, fmt.Errorf("mpsd has no GPU: %s", status.Problem)
+		return reading{err: fmt.Errorf("mpsd has no GPU: %s", status.Problem)}
 	}
-	return status.GPUs, nil
+	return reading{gpus: status.GPUs}
 }
 
 // devicesInUse returns the ids of the devices that running tasks were given. Nomad doesn't tell a plugin when one is free again.

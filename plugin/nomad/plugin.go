@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/nomad/plugins/shared/hclspec"
 )
 
+// pollInterval is for the wrapper's records, which can change while mpsd's status doesn't.
 const pollInterval = time.Second
 
 // plugin is a device.DevicePlugin.
@@ -46,12 +47,22 @@ func (*plugin) SetConfig(*base.Config) error { return nil }
 // It never sends an error, after which Nomad wouldn't ask again.
 func (p *plugin) Fingerprint(ctx context.Context) (<-chan *device.FingerprintResponse, error) {
 	out := make(chan *device.FingerprintResponse)
+	readings := make(chan reading)
+	go p.node.watch(ctx, readings)
 	go func() {
 		defer close(out)
 		var gpus []gpu
+		var poll <-chan time.Time // Nothing is sent before the first reading.
 		var sent *device.FingerprintResponse
 		for {
-			gpus = p.look(ctx, gpus)
+			select {
+			case r := <-readings:
+				gpus = p.update(gpus, r)
+			case <-poll:
+			case <-ctx.Done():
+				return
+			}
+			poll = time.After(pollInterval)
 			if next := device.NewFingerprint(groups(gpus, p.node.devicesInUse())...); !reflect.DeepEqual(next, sent) {
 				select {
 				case out <- next:
@@ -59,25 +70,19 @@ func (p *plugin) Fingerprint(ctx context.Context) (<-chan *device.FingerprintRes
 				case <-ctx.Done():
 				}
 			}
-			select {
-			case <-time.After(pollInterval):
-			case <-ctx.Done():
-				return
-			}
 		}
 	}()
 	return out, nil
 }
 
-// look returns the node's GPUs, or else those that it had, as not ready.
-func (p *plugin) look(ctx context.Context, known []gpu) []gpu {
-	gpus, err := p.node.gpus(ctx)
-	if err == nil {
-		return gpus
+// update returns a reading's GPUs, or else those that were known, as not ready.
+func (p *plugin) update(known []gpu, r reading) []gpu {
+	if r.err == nil {
+		return r.gpus
 	}
 	for i := range known {
 		if known[i].Ready {
-			p.log.Warn("withdrawing a GPU", "uuid", known[i].UUID, "error", err)
+			p.log.Warn("withdrawing a GPU", "uuid", known[i].UUID, "error", r.err)
 		}
 		known[i].Ready, known[i].Problem = false, "mpsd is not ready; run `mpshare doctor` on the node"
 	}

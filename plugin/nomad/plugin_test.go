@@ -84,6 +84,27 @@ func TestFingerprintFollowsMpsd(t *testing.T) {
 	assert.Contains(t, gone[0].HealthDesc, "mpshare doctor")
 }
 
+func TestFingerprintFollowsAStreamUntilItFallsSilent(t *testing.T) {
+	dir := t.TempDir()
+	listener, err := net.Listen("unix", filepath.Join(dir, "sock"))
+	require.NoError(t, err)
+	mpsd := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		for _, booked := range []int{0, 1024} {
+			fmt.Fprintf(w, `{"gpus": [{"uuid": "GPU-a", "ready": true, "usableMiB": 2048, "booked": {"memoryMiB": %d}}]}`+"\n\n", booked)
+		}
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	})}
+	go func() { _ = mpsd.Serve(listener) }()
+	defer mpsd.Close()
+
+	prints, err := (&plugin{node: newNode(listener.Addr().String(), dir), log: hclog.NewNullLogger()}).Fingerprint(t.Context())
+	require.NoError(t, err)
+	for _, want := range []string{"++", "+-", "--", "++"} {
+		assert.Equal(t, want, health((<-prints).Devices[0].Devices))
+	}
+}
+
 func TestEveryBuildHasAVersionThatNomadReads(t *testing.T) {
 	for version, want := range map[string]string{"v1.2.3": "v1.2.3", "v1.2.3-4-gabc-dirty": "v1.2.3", "b179f40": "v0.0.0", "dev": "v0.0.0"} {
 		assert.Equal(t, want, numbered(version))

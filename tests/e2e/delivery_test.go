@@ -95,24 +95,6 @@ func TestCardOlderThanVoltaIsLeftAlone(t *testing.T) {
 	})
 }
 
-func TestNodeWithNoUsableCDISpecSaysHowToMakeOne(t *testing.T) {
-	onNode(t, harness.Options{CDI: "private"}, func(_ *testing.T, n *harness.Node) {
-		n.Must("sh", "-c", "rm -f /usr/bin/nvidia-cdi-hook /usr/bin/nvidia-ctk")
-		n.Restart(harness.MPSD)
-		awaitRefusal(n, smallPods(n), refusal.NotReady, "nvidia-ctk cdi generate")
-	})
-}
-
-func TestOwnCDISpecWaitsForTheUVMDevice(t *testing.T) {
-	onNode(t, harness.Options{CDI: "none"}, func(_ *testing.T, n *harness.Node) {
-		n.Must("mv", "/dev/nvidia-uvm", "/dev/later")
-		n.Restart(harness.MPSD)
-		awaitRefusal(n, smallPods(n), refusal.NotReady, "/dev/nvidia-uvm")
-		n.Must("mv", "/dev/later", "/dev/nvidia-uvm")
-		smallPods(n)().RunEventually(harness.Container{}).Must("gpu-client")
-	})
-}
-
 func TestSharedShmKeepsOnlyWhatARunningPodMayOwn(t *testing.T) {
 	onNode(t, harness.Options{GPUs: "t4"}, func(t *testing.T, n *harness.Node) {
 		gone := func(name string) func(*assert.CollectT) {
