@@ -8,7 +8,8 @@ var (
 	DriverNoGPU     = Kind{"driver-no-gpu", Failure, "a card in MIG mode needs MIG devices"}
 	DriverError     = Kind{"driver-error", Failure, "check that `nvidia-smi` works, and look for NVRM lines in `dmesg`"}
 
-	CDISpecMissing = Kind{"cdi-spec-missing", Failure, ""}
+	CDISpecMissing = Kind{"cdi-spec-missing", Failure, "restore what is missing; `nvidia-smi` makes the device nodes again"}
+	CDISpecStale   = Kind{"cdi-spec-stale", Warning, ""}
 )
 
 // The problems of MPS.

@@ -50,22 +50,25 @@ func Command(cmd *cobra.Command, run func(context.Context, *logrus.Logger) error
 func Main(root *cobra.Command) {
 	root.Version, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = version.Version, true, true
 	root.SetVersionTemplate("{{.Version}}\n")
-	root.SetArgs(withDoubleDashes(os.Args[1:]))
+	root.SetArgs(normalizeDashes(os.Args[1:]))
 	if root.Execute() != nil {
 		os.Exit(2)
 	}
 }
 
-// withDoubleDashes lets a long flag be written with one dash, as in -config, which units and charts do.
-func withDoubleDashes(args []string) []string {
+// normalizeDashes lets any flag be written with one dash or two, as Go's flag package does: units and charts have -config.
+func normalizeDashes(args []string) []string {
 	spelt := make([]string, 0, len(args))
 	for i, arg := range args {
 		if arg == "--" {
 			return append(spelt, args[i:]...)
 		}
 		name, _, _ := strings.Cut(arg, "=")
-		if len(name) > 2 && name[0] == '-' && name[1] >= 'a' && name[1] <= 'z' {
+		switch {
+		case len(name) > 2 && name[0] == '-' && name[1] >= 'a' && name[1] <= 'z':
 			arg = "-" + arg
+		case len(name) == 3 && strings.HasPrefix(name, "--"):
+			arg = arg[1:]
 		}
 		spelt = append(spelt, arg)
 	}

@@ -10,9 +10,9 @@ import (
 )
 
 func TestLongFlagsTakeOneDashOrTwo(t *testing.T) {
-	given := "node -config a -metrics-address= --socket=b -o json -o=yaml -5s -- -state-dir"
+	given := "node -config a -metrics-address= --socket=b -o json --o=yaml -5s -- -state-dir"
 	want := "node --config a --metrics-address= --socket=b -o json -o=yaml -5s -- -state-dir"
-	require.Equal(t, strings.Fields(want), withDoubleDashes(strings.Fields(given)))
+	require.Equal(t, strings.Fields(want), normalizeDashes(strings.Fields(given)))
 }
 
 func TestErrorLogLogsEachRunOfAnErrorOnce(t *testing.T) {

@@ -193,7 +193,7 @@ func TestDoctorNamesWhatIsMissingOrDown(t *testing.T) {
 		})
 		n.Subtest("a drain", func(_ *testing.T, n *harness.Node) {
 			n.Must("mpshare", "drain")
-			awaitDiagnosis(n, 0, "gpu-drained")
+			awaitDiagnosis(n, 1, "gpu-drained")
 		})
 		n.Stop(harness.MPSD)
 		for code, command := range map[string][]string{
@@ -207,17 +207,6 @@ func TestDoctorNamesWhatIsMissingOrDown(t *testing.T) {
 				mpsd.end()
 			})
 		}
-	})
-}
-
-func TestDoctorNamesAMissingCDISpec(t *testing.T) {
-	onNode(t, harness.Options{NoDriver: true}, func(t *testing.T, n *harness.Node) {
-		n.Stop(harness.MPSD)
-		n.InstallDriver("--cdi", "none")
-		n.Must("rm", "/usr/bin/nvidia-cdi-hook")
-		assert.Contains(t, awaitDiagnosis(n, 1, "mpsd-down", "cdi-spec-missing"), "--output=/run/cdi/nvidia.yaml")
-		n.Start(harness.MPSD)
-		assert.Contains(t, awaitDiagnosis(n, 1, "cdi-spec-missing"), "nvidia-ctk cdi generate")
 	})
 }
 

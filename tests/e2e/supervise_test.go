@@ -55,7 +55,7 @@ func TestDeadOrFrozenMPSIsReplaced(t *testing.T) {
 
 func TestServerThatCannotStartIsExplained(t *testing.T) {
 	onNode(t, harness.Options{GPUs: "rtx4090", Layout: "talos"}, func(t *testing.T, n *harness.Node) {
-		for _, tc := range []struct{ stage, mend, want string }{
+		for _, tc := range []struct{ stage, repair, want string }{
 			{"gpusim fault server-fails 'out of cheese'", "gpusim clear", "out of cheese"},
 			{"gpusim fault server-silent", "gpusim clear", "logged no cause"},
 			{"mv /usr/local/bin/nvidia-cuda-mps-server /run", "mv /run/nvidia-cuda-mps-server /usr/local/bin", "nvidia-cuda-mps-server is not under"},
@@ -66,7 +66,7 @@ func TestServerThatCannotStartIsExplained(t *testing.T) {
 			signal(t, before.ServerPID, syscall.SIGKILL)
 			n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Contains(c, status.Problem, tc.want) })
 			awaitRefusal(n, smallPods(n), refusal.NotReady, tc.want)
-			n.Must("sh", "-c", tc.mend)
+			n.Must("sh", "-c", tc.repair)
 			awaitNewServer(n, before)
 		}
 	})
@@ -115,7 +115,7 @@ func TestFailedGPUTakesNoNewShares(t *testing.T) {
 
 		n.Must("mpshare", "drain", "0")
 		n.Must("mpshare", "drain", "--undo")
-		askingPod(n, "mended", "memory=1Gi", "uuid="+gpus[0].UUID).RunEventually(harness.Container{}).Must("gpu-client")
+		askingPod(n, "repaired", "memory=1Gi", "uuid="+gpus[0].UUID).RunEventually(harness.Container{}).Must("gpu-client")
 	})
 }
 
@@ -185,8 +185,9 @@ func TestSoundMPSIsKeptWhileItsFrontEndIsMissing(t *testing.T) {
 func TestDriverReplacedUnderAShareTakesNoNewOnes(t *testing.T) {
 	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
 		client := runClient(askingPod(n, "web", "memory=4Gi"), "1Gi")
-		n.Must("sh", "-c", "cd /usr/lib/x86_64-linux-gnu && cp -L libnvidia-ml.so.1 next && mv next $(readlink -f libnvidia-ml.so.1)")
+		n.Must("sh", "-c", "cd /usr/lib/$(uname -m)-linux-gnu && cp -L libnvidia-ml.so.1 libnvidia-ml.so.999.1 && ln -sf libnvidia-ml.so.999.1 libnvidia-ml.so.1")
 		awaitRefusal(n, smallPods(n), refusal.NotReady, "files have changed")
+		awaitDiagnosis(n, 1, "gpu-not-ready", "node-not-ready")
 		requireUninterrupted(t, n, client)
 		client.Pod.Remove()
 		smallPods(n)().RunEventually(harness.Container{}).Must("gpu-client")

@@ -3,6 +3,8 @@ package doctor
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 
@@ -52,8 +54,13 @@ func checkMPSD(f *facts) outcome {
 	}
 	if f.mpsdPID != 0 {
 		gate := filepath.Join(cmp.Or(flagOf(f.mpsdPID, "hook-dir"), filepath.Dir(programOf(f.mpsdPID))), edits.GateProgram)
-		if filepath.IsAbs(gate) && !exists(rootOf(f.mpsdPID)+gate) {
-			return found(problem.GateMissing.New("%s is missing, so no container can be given a share", gate))
+		if !filepath.IsAbs(gate) {
+			cwd, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", f.mpsdPID))
+			gate = filepath.Join("/", cwd, gate)
+		}
+		// Running it also finds a file that is damaged, or on a file system that is mounted noexec.
+		if err := exec.Command(rootOf(f.mpsdPID)+gate, "--version").Run(); err != nil {
+			return found(problem.GateMissing.New("%s is missing or can't be run (%v), so no container can be given a share", gate, err))
 		}
 	}
 	summary := fmt.Sprintf("version %s, with %s", f.status.Version, spelling.Count(len(f.status.Shares), "share"))

@@ -73,6 +73,9 @@ var checks = []check{
 	{"podman", checkPodman, nil},
 	{"docker", checkDocker, nil},
 	{"nomad", checkNomad, nil},
+	{"new-shares", checkAdmission, []string{
+		"config", "mpsd", "pid-namespace", "driver", "mps-programs", "other-software", "gpus", "mps-server", "cdi", "containerd", "nri-plugin",
+	}},
 }
 
 // outcome is what a check saw.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
@@ -46,7 +45,9 @@ func checkGPUs(f *facts) outcome {
 		return skipped(f.noStatus)
 	}
 	if f.status.Drained {
-		return found(problem.GPUDrained.New("the whole node is drained"))
+		drained := problem.GPUDrained.New("the whole node is drained")
+		drained.Severity = problem.Failure
+		return found(drained)
 	}
 	findings := f.gpuFindings(problem.GPULost, problem.GPUXid, problem.GPUNotReady)
 	ours := 0
@@ -134,22 +135,4 @@ func checkComputeMode(f *facts) outcome {
 		}
 	}
 	return verdict(findings, "EXCLUSIVE_PROCESS on "+spelling.Count(len(gpus), "GPU"))
-}
-
-func checkCDI(f *facts) outcome {
-	gpus, skip := f.held()
-	if len(gpus) == 0 {
-		return skip
-	}
-	var kinds []string
-	for _, gpu := range gpus {
-		if kind, _, named := strings.Cut(gpu.CDIName, "="); named && !slices.Contains(kinds, kind) {
-			kinds = append(kinds, kind)
-		}
-	}
-	findings := f.gpuFindings(problem.CDISpecMissing)
-	if len(kinds)+len(findings) == 0 {
-		return skipped("no GPU takes shares")
-	}
-	return verdict(findings, "GPUs are named by "+strings.Join(kinds, " and "))
 }

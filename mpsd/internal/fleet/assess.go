@@ -4,8 +4,6 @@ import (
 	"context"
 	"fmt"
 	"reflect"
-	"slices"
-	"time"
 
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/node"
@@ -18,9 +16,9 @@ import (
 
 // assess says of each GPU whether it can be used. Its Pool is then the one that it should be in.
 func (f *Fleet) assess(ctx context.Context, survey gpu.Survey, bookings Bookings) []GPU {
-	nodeWide := f.closedToAll(ctx)
+	nodeWide := f.nodeProblem(ctx)
 	var gpus []GPU
-	var wanted []string
+	var pooled []node.GPU
 	for _, laid := range placement.Layout(survey.Node, f.Config) {
 		g := GPU{GPU: laid, Draining: f.drained(laid.GPU)}
 		var lost *problem.Problem
@@ -28,7 +26,7 @@ func (f *Fleet) assess(ctx context.Context, survey gpu.Survey, bookings Bookings
 			lost = problem.GPULost.New("it does not answer (%v)", err)
 			g.Broken = refusal.From(lost)
 		}
-		switch xid, failed := f.saved.Xids[g.Card()]; {
+		switch xid, failed := f.criticalXid(laid.GPU); {
 		case g.Unusable != "":
 		case g.Draining:
 			g.Closed = f.drainRefusal()
@@ -39,27 +37,24 @@ func (f *Fleet) assess(ctx context.Context, survey gpu.Survey, bookings Bookings
 		case nodeWide != nil:
 			g.closeFor(nodeWide)
 		case f.poolOf(g.UUID) == nil:
-			g.closeFor(f.busy(g.UUID))
+			g.closeFor(f.checkIdle(g.UUID))
 		}
 		g.wanted = g.Unusable == "" && g.Broken == nil && (g.Closed == nil || bookings.Booked(g.UUID))
 		if g.wanted || g.Broken == nil && f.poolOf(g.UUID) != nil {
-			wanted = append(wanted, g.UUID)
+			pooled = append(pooled, laid.GPU)
 		}
 		gpus = append(gpus, g)
 	}
-	names, err := f.CDI.Names(f.library, wanted)
+	names := f.CDI.Names(f.library, pooled)
 	for i := range gpus {
-		g := &gpus[i]
-		if g.CDIName = names[g.UUID]; g.CDIName == "" && slices.Contains(wanted, g.UUID) {
-			g.NoCDI, g.Findings = refusal.From(err), append(g.Findings, problem.From(err, problem.CDISpecMissing))
-		}
+		gpus[i].setCDIName(names[gpus[i].UUID])
 	}
 	return gpus
 }
 
-// closedToAll says why no GPU takes new shares, or is nil.
-func (f *Fleet) closedToAll(ctx context.Context) *problem.Problem {
-	if f.library.Replaced() {
+// nodeProblem says why no GPU takes new shares, or is nil.
+func (f *Fleet) nodeProblem(ctx context.Context) *problem.Problem {
+	if f.library.VersionChanged() {
 		return problem.GPUNotReady.New("the driver's files have changed under running shares").
 			WithRemedy("run `mpshare drain`, load the new driver, then `mpshare drain --undo`")
 	}
@@ -72,8 +67,8 @@ func (f *Fleet) closedToAll(ctx context.Context) *problem.Problem {
 	return nil
 }
 
-// busy says why a GPU that is in no pool can't join one: the exclusive mode would break its present users.
-func (f *Fleet) busy(uuid string) *problem.Problem {
+// checkIdle says why a GPU that is in no pool can't join one: the exclusive mode would break its present users.
+func (f *Fleet) checkIdle(uuid string) *problem.Problem {
 	processes, err := f.library.Processes(uuid)
 	if err != nil {
 		return problem.GPUNotReady.New("its processes can't be listed: %v", err)
@@ -90,7 +85,7 @@ func (f *Fleet) busy(uuid string) *problem.Problem {
 	return nil
 }
 
-func (f *Fleet) noteNode(seen node.Node) {
+func (f *Fleet) recordNode(seen node.Node) {
 	if reflect.DeepEqual(seen, f.saved.Seen) {
 		return
 	}
@@ -100,27 +95,6 @@ func (f *Fleet) noteNode(seen node.Node) {
 		f.Log.WithField("entry", entry).Warn("an entry of `gpus` in the config matches no GPU")
 	}
 	f.saveOrWarn()
-}
-
-func (f *Fleet) noteXids() {
-	for _, xid := range f.library.Xids() {
-		f.xidAt.Store(xid.Card, time.Now())
-		f.Log.WithField("gpu", xid.Card).WithField("xid", xid.Code).WithField("critical", xid.Critical()).Warn("the driver reported an error")
-		if xid.Critical() {
-			if f.saved.Xids == nil {
-				f.saved.Xids = map[string]uint64{}
-			}
-			f.saved.Xids[xid.Card] = xid.Code
-			f.saveOrWarn()
-		}
-	}
-}
-
-// ErredSince reports whether the GPU's card has reported any error since then.
-func (f *Fleet) ErredSince(g GPU, since time.Time) bool {
-	stored, _ := f.xidAt.Load(g.Card())
-	at, ok := stored.(time.Time)
-	return ok && at.After(since)
 }
 
 func (f *Fleet) saveOrWarn() {

@@ -49,13 +49,14 @@ func (f *Fleet) Drain(req api.DrainRequest) ([]string, error) {
 	return uuids, nil
 }
 
-// afterOperatorsDrain returns the node's next record. Undoing a drain also says that a failed GPU has been mended.
+// afterOperatorsDrain returns the node's next record. Undoing a drain also says that a failed GPU has been repaired.
 func (f *Fleet) afterOperatorsDrain(uuids []string, wholeNode, undo bool) ledger.Node {
 	next := f.saved
 	next.DrainAll = !undo && (f.saved.DrainAll || wholeNode)
 	next.Drained, next.Xids = nil, maps.Clone(f.saved.Xids)
 	for _, g := range f.saved.Seen.GPUs {
 		if named := slices.Contains(uuids, g.UUID); named && undo {
+			delete(next.Xids, g.UUID)
 			delete(next.Xids, g.Card())
 		} else if named || f.drainedByOperator(g) {
 			next.Drained = append(next.Drained, g.UUID)
@@ -102,7 +103,7 @@ func (f *Fleet) wholeCards(drained []string) []string {
 	return slices.Sorted(maps.Keys(whole))
 }
 
-// publishDrain closes the drained GPUs at once. Those that are no longer drained open at the next look.
+// publishDrain closes the drained GPUs at once. Those that are no longer drained open at the next reconcile.
 func (f *Fleet) publishDrain() {
 	view := *f.View()
 	view.Drained, view.DrainedFor, view.GPUs = f.wholeDrained(), f.saved.DrainedFor, slices.Clone(view.GPUs)

@@ -16,6 +16,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/driver"
+	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
@@ -26,8 +27,8 @@ import (
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
 
-// lookInterval is how soon a change in the driver or the GPUs is seen.
-const lookInterval = 2 * time.Second
+// pollInterval is how soon a change in the driver or the GPUs is seen.
+const pollInterval = 2 * time.Second
 
 // ErrNewProcess means that the driver must be let go of or changed, which only a new process can do.
 var ErrNewProcess = errors.New("mpsd must start again to let go of the driver")
@@ -37,8 +38,14 @@ type Options struct {
 	Config   config.Config
 	StateDir string
 	Ledger   ledger.Ledger
-	CDI      *cdispec.Dir
+	CDI      Specs
 	Log      logrus.FieldLogger
+}
+
+// Specs names GPUs for runtimes. A cdispec.Dir is one.
+type Specs interface {
+	Names(library *gpu.Library, gpus []node.GPU) map[string]cdispec.Name
+	RemoveOwn() error
 }
 
 // Bookings is what the fleet must know of shares.
@@ -54,11 +61,14 @@ type Bookings interface {
 // Fleet is the node's GPUs.
 type Fleet struct {
 	Options
-	view     atomic.Pointer[View]
-	lookedAt atomic.Int64
-	trigger  wait.Trigger
+	view         atomic.Pointer[View]
+	reconciledAt atomic.Int64
+	trigger      wait.Trigger
 
-	// mu guards the rest. A look holds it throughout, so admission never takes it.
+	// load is gpu.Load, but for tests.
+	load func(driver.Install) (*gpu.Library, error)
+
+	// mu guards the rest. A reconcile holds it throughout, so admission never takes it.
 	mu      sync.Mutex
 	saved   ledger.Node
 	library *gpu.Library
@@ -73,7 +83,7 @@ type Fleet struct {
 
 // New reads what an earlier mpsd left.
 func New(ctx context.Context, options Options) (*Fleet, error) {
-	f := &Fleet{Options: options, trigger: wait.NewTrigger(), exclusive: map[string]bool{}}
+	f := &Fleet{Options: options, load: gpu.Load, trigger: wait.NewTrigger(), exclusive: map[string]bool{}}
 	var err error
 	if f.saved, err = f.Ledger.Node(); errors.Is(err, ledger.ErrNewer) {
 		return nil, err
@@ -83,8 +93,9 @@ func New(ctx context.Context, options Options) (*Fleet, error) {
 	if f.found, err = mps.Find(ctx, f.poolsDir()); err != nil {
 		return nil, err
 	}
-	f.lookedAt.Store(time.Now().UnixNano())
-	f.view.Store(&View{Starting: true, Drained: f.wholeDrained(), DrainedFor: f.saved.DrainedFor, Problem: refusal.New(refusal.NotReady, "mpsd is starting")})
+	f.reconciledAt.Store(time.Now().UnixNano())
+	starting := refusal.New(refusal.NotReady, "mpsd is starting")
+	f.view.Store(&View{Starting: true, Drained: f.wholeDrained(), DrainedFor: f.saved.DrainedFor, Problem: starting})
 	return f, nil
 }
 
@@ -94,10 +105,12 @@ func (f *Fleet) Inherited() bool { return len(f.found) > 0 }
 // View returns the latest view.
 func (f *Fleet) View() *View { return f.view.Load() }
 
-// SinceReconcile is how long ago a look ended. It grows while the driver hangs.
-func (f *Fleet) SinceReconcile() time.Duration { return time.Since(time.Unix(0, f.lookedAt.Load())) }
+// SinceReconcile is how long ago a reconcile ended. It grows while the driver hangs.
+func (f *Fleet) SinceReconcile() time.Duration {
+	return time.Since(time.Unix(0, f.reconciledAt.Load()))
+}
 
-// Recheck asks for a look soon, as when a pool may have become empty.
+// Recheck asks for a reconcile soon, as when a pool may have become empty.
 func (f *Fleet) Recheck() { f.trigger.Fire() }
 
 func (f *Fleet) poolsDir() string { return filepath.Join(f.StateDir, "pools") }
@@ -106,32 +119,32 @@ func (f *Fleet) poolsDir() string { return filepath.Join(f.StateDir, "pools") }
 func (f *Fleet) Run(ctx context.Context, bookings Bookings) error {
 	defer func() {
 		for _, pool := range f.View().Pools {
-			pool.Leave()
+			pool.Detach()
 		}
 	}()
 	for {
 		f.mu.Lock()
-		err := f.lookLocked(ctx, bookings)
+		err := f.reconcileLocked(ctx, bookings)
 		f.mu.Unlock()
-		f.lookedAt.Store(time.Now().UnixNano())
-		if err != nil || !f.trigger.Wait(ctx, lookInterval) {
+		f.reconciledAt.Store(time.Now().UnixNano())
+		if err != nil || !f.trigger.Wait(ctx, pollInterval) {
 			return err
 		}
 	}
 }
 
-func (f *Fleet) lookLocked(ctx context.Context, bookings Bookings) error {
+func (f *Fleet) reconcileLocked(ctx context.Context, bookings Bookings) error {
 	holdsNothing := func() bool { return len(f.pools) == 0 && len(f.found) == 0 && len(f.saved.Modes) == 0 }
 	if f.library == nil && f.wholeDrained() && holdsNothing() {
 		f.publishWithoutDriver(nil)
 		return nil
 	}
 	// While clients run on the old driver, the old library is the one that can watch them.
-	if f.library != nil && f.library.Replaced() && !bookings.InUse(f.pooled()) {
+	if f.library != nil && f.library.FileChanged() && !bookings.InUse(f.pooled()) {
 		f.publishWithoutDriver(errors.New("the driver is being replaced"))
 		f.stopUnused(ctx, bookings)
 		if len(f.pools) == 0 {
-			return f.letGo()
+			return f.releaseDriver()
 		}
 	}
 	survey, err := f.survey(ctx)
@@ -142,26 +155,26 @@ func (f *Fleet) lookLocked(ctx context.Context, bookings Bookings) error {
 			if f.library != nil && len(f.pools) == 0 {
 				// A driver that doesn't answer is reloaded next, which resets the modes.
 				clear(f.saved.Modes)
-				return f.letGo()
+				return f.releaseDriver()
 			}
 		}
 		return nil
 	}
 	gpus := f.assess(ctx, survey, bookings)
-	f.arrange(ctx, gpus, bookings)
+	f.reconcilePools(ctx, gpus, bookings)
 	f.restoreModes()
 	f.publish(gpus)
 	mps.SweepShm(f.poolsDir(), bookings.Oldest)
 	if f.wholeDrained() && holdsNothing() {
-		return f.letGo()
+		return f.releaseDriver()
 	}
 	return nil
 }
 
-func (f *Fleet) letGo() error {
-	mps.Tidy(f.poolsDir())
+func (f *Fleet) releaseDriver() error {
+	mps.Cleanup(f.poolsDir())
 	if err := errors.Join(f.CDI.RemoveOwn(), f.Ledger.SaveNode(f.saved)); err != nil {
-		f.Log.WithError(err).Warn("can't tidy up before letting go of the driver")
+		f.Log.WithError(err).Warn("can't clean up before letting go of the driver")
 	}
 	return ErrNewProcess
 }
@@ -173,7 +186,7 @@ func (f *Fleet) survey(ctx context.Context) (gpu.Survey, error) {
 		if err != nil {
 			return gpu.Survey{}, err
 		}
-		if f.library, err = gpu.Load(install); err != nil {
+		if f.library, err = f.load(install); err != nil {
 			return gpu.Survey{}, err
 		}
 		for _, found := range f.found {
@@ -184,8 +197,8 @@ func (f *Fleet) survey(ctx context.Context) (gpu.Survey, error) {
 	}
 	survey, err := f.library.Survey(f.saved.Seen)
 	if err == nil {
-		f.noteNode(survey.Node)
-		f.noteXids()
+		f.recordNode(survey.Node)
+		f.recordXids()
 	}
 	return survey, err
 }

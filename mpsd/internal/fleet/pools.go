@@ -14,15 +14,16 @@ import (
 
 var errChanging = refusal.New(refusal.NotReady, "its pool is being started again with other GPUs")
 
-// arrange makes the running pools what they should be. A pool changes only while it is empty.
-func (f *Fleet) arrange(ctx context.Context, gpus []GPU, bookings Bookings) {
+// reconcilePools makes the running pools what they should be. A pool changes only while it is empty.
+func (f *Fleet) reconcilePools(ctx context.Context, gpus []GPU, bookings Bookings) {
 	wanted, before := f.wantedPools(gpus), len(f.pools)
 	for _, pool := range slices.Clone(f.pools) {
 		i := slices.IndexFunc(wanted, func(spec mps.Spec) bool { return spec.Dir == pool.Dir })
 		if i >= 0 && reflect.DeepEqual(wanted[i], pool.Spec) {
 			continue
 		}
-		if !f.stopIfEmpty(ctx, pool, bookings) && i >= 0 && stuckOnBroken(pool, gpus) {
+		stopped := f.stopIfEmpty(ctx, pool, bookings)
+		if !stopped && i >= 0 && stuckOnBroken(pool, gpus) {
 			f.stop(ctx, pool) // It has no server, so no client is lost.
 		}
 	}
@@ -43,7 +44,7 @@ func (f *Fleet) arrange(ctx context.Context, gpus []GPU, bookings Bookings) {
 		f.makeExclusive(uuid) // An adopted pool's GPUs come by here only.
 	}
 	if len(f.pools) == 0 && before > 0 {
-		mps.Tidy(f.poolsDir())
+		mps.Cleanup(f.poolsDir())
 	}
 }
 
@@ -64,7 +65,8 @@ func (f *Fleet) wantedPools(gpus []GPU) []mps.Spec {
 		i := slices.IndexFunc(specs, func(spec mps.Spec) bool { return spec.Dir == dir })
 		if i < 0 {
 			version := f.saved.Seen.Driver
-			i, specs = len(specs), append(specs, mps.Spec{Dir: dir, MultiUser: f.Config.UsesMultiUser(version), SharedShm: f.Config.UsesSharedShm(version)})
+			i = len(specs)
+			specs = append(specs, mps.Spec{Dir: dir, MultiUser: f.Config.UsesMultiUser(version), SharedShm: f.Config.UsesSharedShm(version)})
 		}
 		specs[i].GPUs = append(specs[i].GPUs, g.UUID)
 	}
@@ -137,15 +139,21 @@ func (f *Fleet) publish(gpus []GPU) {
 			g.closeFor(problem.GPUNotReady.New("it joins the pool %q once that pool's shares have ended", g.Pool).
 				WithRemedy("wait, or drain the node and undo the drain"))
 		}
-		if was, _ := before.Find(g.UUID); whyNot(g) != "" && whyNot(g) != whyNot(was) {
-			f.Log.WithField("gpu", g.UUID).WithField("cause", whyNot(g)).Warn("a GPU takes no new shares")
+		was, _ := before.Find(g.UUID)
+		if closedCause(g) != "" && closedCause(g) != closedCause(was) {
+			f.Log.WithField("gpu", g.UUID).WithField("cause", closedCause(g)).Warn("a GPU takes no new shares")
+		}
+		for _, finding := range g.Findings {
+			if finding.Of(problem.CDISpecStale) && !slices.ContainsFunc(was.Findings, func(p *problem.Problem) bool { return *p == *finding }) {
+				f.Log.WithField("gpu", g.UUID).Warn(finding.Error())
+			}
 		}
 		view.GPUs = append(view.GPUs, g)
 	}
 	f.view.Store(view)
 }
 
-func whyNot(g GPU) string {
+func closedCause(g GPU) string {
 	if refused := cmp.Or(g.Closed, g.Broken, g.NoCDI); refused != nil {
 		return refused.Detail
 	}

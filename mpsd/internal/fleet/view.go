@@ -9,6 +9,7 @@ import (
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/mpsd/internal/cdispec"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
@@ -19,7 +20,7 @@ type View struct {
 	Problem *refusal.Error
 	// Fault is the cause of Problem, unless that is a drain or the start.
 	Fault *problem.Problem
-	// Starting is true until the first look at the driver.
+	// Starting is true until the first reconcile.
 	Starting   bool
 	Drained    bool
 	DrainedFor string
@@ -91,5 +92,15 @@ func (g GPU) Down() *refusal.Error {
 func (g *GPU) closeFor(p *problem.Problem) {
 	if p != nil {
 		g.Closed, g.Findings = refusal.From(p), append(g.Findings, p)
+	}
+}
+
+func (g *GPU) setCDIName(name cdispec.Name) {
+	g.CDIName, g.CDISpec = name.Device, name.Spec
+	if name.Missing != nil {
+		g.NoCDI, g.Findings = refusal.From(name.Missing), append(g.Findings, name.Missing)
+	}
+	if name.Stale != nil {
+		g.Findings = append(g.Findings, name.Stale)
 	}
 }

@@ -18,7 +18,9 @@ import (
 type Library struct {
 	Install driver.Install
 	nvml    nvml.Interface
+	// file and version are NVML's when it was loaded.
 	file    os.FileInfo
+	version string
 
 	// mu guards the rest.
 	mu      sync.Mutex
@@ -26,25 +28,40 @@ type Library struct {
 	handles map[string]nvml.Device
 	events  nvml.EventSet
 	watched map[string]bool
+	// instances has the MIG devices of each GPU instance.
+	instances map[instance][]string
 }
 
 // Load chooses the driver for this process.
 func Load(install driver.Install) (*Library, error) {
-	path := install.Library(driver.NVML)
-	file, err := os.Stat(path)
+	return New(install, nvml.New(nvml.WithLibraryPath(install.Library(driver.NVML))))
+}
+
+// New returns the library that api calls.
+func New(install driver.Install, api nvml.Interface) (*Library, error) {
+	file, err := os.Stat(install.Library(driver.NVML))
 	if err != nil {
 		return nil, err
 	}
 	return &Library{
-		Install: install, nvml: nvml.New(nvml.WithLibraryPath(path)), file: file,
-		handles: map[string]nvml.Device{}, watched: map[string]bool{},
+		Install: install, nvml: api, file: file, version: install.Version(),
+		handles: map[string]nvml.Device{}, watched: map[string]bool{}, instances: map[instance][]string{},
 	}, nil
 }
 
-// Replaced reports whether the library on disk is no longer the one that was loaded.
-func (l *Library) Replaced() bool {
+// FileChanged reports whether the library on disk is no longer the file that was loaded.
+func (l *Library) FileChanged() bool {
 	file, err := os.Stat(l.Install.Library(driver.NVML))
 	return err != nil || !os.SameFile(file, l.file) || !file.ModTime().Equal(l.file.ModTime())
+}
+
+// VersionChanged reports whether the library on disk is missing, or of another version. A restart of the
+// GPU Operator's driver pod brings new files of the same version, which serve as well as the old.
+func (l *Library) VersionChanged() bool {
+	if l.version == "" {
+		return l.FileChanged()
+	}
+	return l.Install.Version() != l.version
 }
 
 // NVML returns the library itself, for NVIDIA's CDI generator.

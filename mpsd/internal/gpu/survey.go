@@ -34,6 +34,7 @@ func (l *Library) Survey(before node.Node) (Survey, error) {
 		return Survey{}, fmt.Errorf("count the GPUs: %w", ret)
 	}
 	survey := Survey{Node: node.Node{Driver: node.Driver(version)}, Lost: map[string]error{}}
+	clear(l.instances)
 	earlier := byCard(before.GPUs)
 	for index := range count {
 		gpus, err := l.cardLocked(index)
@@ -116,6 +117,10 @@ func (l *Library) migDevicesLocked(parent nvml.Device, card node.GPU) ([]node.GP
 		if attributes, ret := handle.GetAttributes(); ret == nvml.SUCCESS {
 			gpu.SMs = int(attributes.MultiprocessorCount)
 		}
+		if id, ret := handle.GetGpuInstanceId(); ret == nvml.SUCCESS {
+			key := instance{card.UUID, uint32(id)}
+			l.instances[key] = append(l.instances[key], gpu.UUID)
+		}
 		gpus = append(gpus, gpu)
 	}
 	return gpus, nil
@@ -152,7 +157,7 @@ func smCount(cores, major, revision int) int {
 	switch capability := major*10 + revision; {
 	case capability >= 70 && capability <= 80:
 		return cores / 64
-	case capability >= 86 && capability <= 90:
+	case capability >= 86 && capability <= 121:
 		return cores / 128
 	}
 	return 0

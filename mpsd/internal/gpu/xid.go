@@ -10,12 +10,30 @@ import (
 type Xid struct {
 	Card string
 	Code uint64
+	// Affected has the MIG devices of the one GPU instance that had the error, or else the card.
+	Affected []string
 }
 
-// Critical reports whether the card itself is at fault. The codes left out are
-// a program's own errors, and notices that ask for no action.
+// instance is a GPU instance of a card in MIG mode. An error of the whole card has an id that none has.
+type instance struct {
+	card string
+	id   uint32
+}
+
+// These follow the immediate action that NVIDIA's Xid catalogue gives for each code.
+var (
+	restartProgram = []uint64{
+		8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 68, 69, 70, 71, 72, 75, 76, 77, 80, 82, 83, 84, 85, 86, 88, 89, 94,
+		96, 97, 98, 99, 100, 101, 102, 103, 104, 105, 126, 127, 128, 129, 130, 131, 132, 133, 134, 135, 139,
+	}
+	noAction = []uint64{14, 37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157, 160, 161}
+	// notices go with another Xid, or are about power smoothing.
+	notices = []uint64{45, 154, 162, 163, 164, 165}
+)
+
+// Critical reports whether the GPU needs an operator before it takes new shares. A code that is not known does.
 func (x Xid) Critical() bool {
-	return !slices.Contains([]uint64{13, 31, 43, 45, 63, 68, 92, 94, 109}, x.Code)
+	return !slices.Contains(slices.Concat(restartProgram, noAction, notices), x.Code)
 }
 
 func (l *Library) watchLocked(card string, handle nvml.Device) {
@@ -48,9 +66,14 @@ func (l *Library) Xids() []Xid {
 			break
 		}
 		for uuid, handle := range l.handles {
-			if handle == event.Device { // A failed card may not answer when asked for its UUID.
-				xids = append(xids, Xid{Card: uuid, Code: event.EventData})
+			if handle != event.Device { // A failed card may not answer when asked for its UUID.
+				continue
 			}
+			affected := l.instances[instance{uuid, event.GpuInstanceId}]
+			if affected == nil {
+				affected = []string{uuid}
+			}
+			xids = append(xids, Xid{Card: uuid, Code: event.EventData, Affected: affected})
 		}
 	}
 	return xids

@@ -24,11 +24,11 @@ var (
 	errNoDaemon = errors.New("the MPS control daemon can't be reached")
 )
 
-// The states of a server. stateUntold is that of every server on drivers before 550.
+// The states of a server. stateUnknown is that of every server on drivers before 550.
 const (
-	stateActive = "ACTIVE"
-	stateFault  = "FAULT"
-	stateUntold = "untold"
+	stateActive  = "ACTIVE"
+	stateFault   = "FAULT"
+	stateUnknown = "unknown"
 )
 
 // control speaks to a daemon through NVIDIA's front end, which reports errors as
@@ -39,13 +39,13 @@ type control struct {
 	timeout time.Duration
 }
 
-// through returns a control for the daemon whose sockets are in dir.
-func (c control) through(dir string) control {
+// withPipeDir returns a control for the daemon whose sockets are in dir.
+func (c control) withPipeDir(dir string) control {
 	c.env = append([]string{edits.EnvPipeDirectory + "=" + dir}, c.env...)
 	return c
 }
 
-func (c control) ask(ctx context.Context, command string) (string, error) {
+func (c control) run(ctx context.Context, command string) (string, error) {
 	bounded, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	cmd := exec.CommandContext(bounded, c.program)
@@ -65,9 +65,9 @@ func (c control) ask(ctx context.Context, command string) (string, error) {
 	return "", fmt.Errorf("MPS's %s: %w: %q", command, err, reply)
 }
 
-// tell sends a command that succeeds with the reply want.
-func (c control) tell(ctx context.Context, command, want string) error {
-	reply, err := c.ask(ctx, command)
+// runExpecting sends a command that succeeds with the reply want.
+func (c control) runExpecting(ctx context.Context, command, want string) error {
+	reply, err := c.run(ctx, command)
 	if err == nil && reply != want {
 		err = fmt.Errorf("MPS answered %q to %s", reply, command)
 	}
@@ -75,7 +75,7 @@ func (c control) tell(ctx context.Context, command, want string) error {
 }
 
 func (c control) pids(ctx context.Context, command string) ([]int, error) {
-	reply, err := c.ask(ctx, command)
+	reply, err := c.run(ctx, command)
 	if err != nil {
 		return nil, err
 	}
@@ -101,22 +101,22 @@ func (c control) clients(ctx context.Context, server int) ([]int, error) {
 }
 
 func (c control) serverState(ctx context.Context, server int) (string, error) {
-	reply, err := c.ask(ctx, fmt.Sprint("get_server_status ", server))
+	reply, err := c.run(ctx, fmt.Sprint("get_server_status ", server))
 	if strings.HasPrefix(reply, "Unknown command") {
-		return stateUntold, nil
+		return stateUnknown, nil
 	}
 	return reply, err
 }
 
 func (c control) startServer(ctx context.Context, uid uint32) error {
-	return c.tell(ctx, fmt.Sprint("start_server -uid ", uid), "")
+	return c.runExpecting(ctx, fmt.Sprint("start_server -uid ", uid), "")
 }
 
 func (c control) shutdownServer(ctx context.Context, server int) error {
-	return c.tell(ctx, fmt.Sprint("shutdown_server ", server), "")
+	return c.runExpecting(ctx, fmt.Sprint("shutdown_server ", server), "")
 }
 
 func (c control) terminateClient(ctx context.Context, server, client int) error {
 	c.timeout = terminateTimeout
-	return c.tell(ctx, fmt.Sprintf("terminate_client %d %d", server, client), "0")
+	return c.runExpecting(ctx, fmt.Sprintf("terminate_client %d %d", server, client), "0")
 }

@@ -62,7 +62,7 @@ func (p *Pool) launchWith(ctx context.Context, ctl control, flag string) (proc.I
 	mark := logSize(p.LogPath())
 
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), ctl.program, "-f")
-	cmd.Env = slices.Concat(ctl.through(p.pipeDir()).env, []string{envDir + "=" + p.Dir, envSharedShm + "=" + strconv.FormatBool(p.SharedShm)})
+	cmd.Env = slices.Concat(ctl.withPipeDir(p.pipeDir()).env, []string{envDir + "=" + p.Dir, envSharedShm + "=" + strconv.FormatBool(p.SharedShm)})
 	if flag != "" {
 		cmd.Args, cmd.Env = append(cmd.Args, flag), append(cmd.Env, envMultiUser+"="+flag)
 	} else if p.MultiUser {
@@ -129,7 +129,7 @@ func (p *Pool) awaitAnswer(ctx context.Context, ctl control, daemon proc.ID, mar
 		if !daemon.Alive() {
 			return p.exited(mark)
 		}
-		if _, err := ctl.through(p.pipeDir()).servers(ctx); err == nil {
+		if _, err := ctl.withPipeDir(p.pipeDir()).servers(ctx); err == nil {
 			return p.hideControl()
 		}
 	}

@@ -44,6 +44,15 @@ func (s Spec) prepare(install driver.Install) error {
 	return err
 }
 
+// checkPipeDir says why a new client could not reach the daemon, which mpsd reaches by another path.
+func (s Spec) checkPipeDir() error {
+	if _, err := os.Stat(filepath.Join(s.pipeDir(), "control")); err != nil {
+		return problem.MPSNotReady.New("MPS's socket has been removed from %s", s.pipeDir()).
+			WithRemedy("run `mpshare drain`, then `mpshare drain --undo`")
+	}
+	return searchableByAll(s.pipeDir())
+}
+
 func makeDir(path string, mode os.FileMode) error {
 	if info, err := os.Stat(path); err == nil && info.Mode() == mode|os.ModeDir {
 		return nil
@@ -79,8 +88,8 @@ func label(dir string) error {
 // search path: under the GPU Operator it has another system's C library too.
 func (s Spec) linkLibraries(install driver.Install) error {
 	libraries, err := install.OwnLibraries()
-	for _, library := range libraries {
-		link := filepath.Join(s.libraryDir(), filepath.Base(library))
+	for name, library := range libraries {
+		link := filepath.Join(s.libraryDir(), name)
 		if target, _ := os.Readlink(link); target != library {
 			_ = os.Remove(link)
 			err = errors.Join(err, os.Symlink(library, link))
@@ -108,8 +117,8 @@ func mountTmpfs(dir, options string) error {
 	return nil
 }
 
-// Tidy removes what pools have in common. Call it when there is none.
-func Tidy(poolsDir string) {
+// Cleanup removes what pools have in common. Call it when there is none.
+func Cleanup(poolsDir string) {
 	for _, dir := range []string{shmDirIn(poolsDir), logDirIn(poolsDir)} {
 		_ = unix.Unmount(dir, unix.MNT_DETACH) // It may never have been mounted.
 	}

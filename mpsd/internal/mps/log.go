@@ -57,7 +57,7 @@ func readLog(path string, mark int64) string {
 func capLog(path string) {
 	if logSize(path) > maxLog {
 		end := readLog(path, 0)
-		_ = os.Truncate(path, 0) // It is tried again at the next look.
+		_ = os.Truncate(path, 0) // It is tried again at the next poll.
 		_ = os.WriteFile(path+".1", []byte(end), 0o600)
 	}
 }

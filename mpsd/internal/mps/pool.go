@@ -165,7 +165,7 @@ func (p *Pool) Clients(ctx context.Context) ([]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ctl.through(p.privateDir()).clients(ctx, p.State().Server.PID)
+	return ctl.withPipeDir(p.privateDir()).clients(ctx, p.State().Server.PID)
 }
 
 // Terminate stops a client's work on the GPU, after which killing it harms no neighbour.
@@ -176,7 +176,7 @@ func (p *Pool) Terminate(ctx context.Context, client int) error {
 	}
 	p.terminating.Add(1)
 	defer p.terminating.Add(-1)
-	return ctl.through(p.privateDir()).terminateClient(ctx, p.State().Server.PID, client)
+	return ctl.withPipeDir(p.privateDir()).terminateClient(ctx, p.State().Server.PID, client)
 }
 
 // Recheck has the server's state read again now.
@@ -190,11 +190,11 @@ func (p *Pool) Retry() {
 
 // Stop ends the daemon and its servers. The pool's folder stays, for a daemon that follows.
 func (p *Pool) Stop(ctx context.Context) {
-	p.Leave()
+	p.Detach()
 	daemon := p.State().Daemon
 	if ctl, err := p.control(); err == nil && daemon.Alive() {
 		// Its exit status means nothing here, and what doesn't quit is killed.
-		_, _ = ctl.through(p.privateDir()).ask(ctx, "quit -t 2")
+		_, _ = ctl.withPipeDir(p.privateDir()).run(ctx, "quit -t 2")
 		quitting, cancel := context.WithTimeout(ctx, exchangeTimeout)
 		daemon.Wait(quitting)
 		cancel()
@@ -203,8 +203,8 @@ func (p *Pool) Stop(ctx context.Context) {
 	p.log.Info("MPS has stopped")
 }
 
-// Leave returns once supervision has ended, with the daemon still running.
-func (p *Pool) Leave() {
+// Detach returns once supervision has ended, with the daemon still running.
+func (p *Pool) Detach() {
 	p.cancel()
 	<-p.done
 }

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// healthInterval is the pace of a sound pool. Deaths are seen at once; hangs and faults take a look.
+	// healthInterval is how often a healthy pool is polled. Deaths are seen at once; hangs and faults wait for a poll.
 	healthInterval = 2 * time.Second
 	retryInterval  = 500 * time.Millisecond
 	// appearTimeout is how long a server that was asked for may take to be listed.
@@ -27,8 +27,8 @@ const (
 
 var errFault = problem.MPSServerFault.New("the MPS server has had a fatal GPU fault, and is waiting for the affected clients to end")
 
-// serverKeeper keeps a server running in one daemon. With none, CUDA could take an exclusive GPU without MPS.
-type serverKeeper struct {
+// serverSupervisor keeps a server running in one daemon. With none, CUDA could take an exclusive GPU without MPS.
+type serverSupervisor struct {
 	pool *Pool
 	// base has no pipe directory; ctl reaches the daemon.
 	base, ctl control
@@ -42,143 +42,144 @@ type serverKeeper struct {
 	leaving proc.ID
 }
 
-// step looks at the server once, and returns when to look again. An error is from an exchange with the daemon.
-func (k *serverKeeper) step(ctx context.Context) (time.Duration, error) {
-	if known := k.pool.State().Server; known.Alive() {
-		return k.tend(ctx, known) // One exchange and not two: each is a process.
+// poll checks the server once, and returns when to do so again. An error is from an exchange with the daemon.
+func (sup *serverSupervisor) poll(ctx context.Context) (time.Duration, error) {
+	if known := sup.pool.State().Server; known.Alive() {
+		return sup.checkServer(ctx, known) // One exchange and not two: each is a process.
 	}
-	pids, err := k.ctl.servers(ctx)
+	pids, err := sup.ctl.servers(ctx)
 	if err != nil {
 		return retryInterval, err
 	}
 	for _, pid := range pids {
 		if server, err := proc.Find(pid); err == nil {
-			return k.tend(ctx, server.ID)
+			return sup.checkServer(ctx, server.ID)
 		}
 	}
-	if k.pool.State().Server.PID != 0 {
+	if sup.pool.State().Server.PID != 0 {
 		// The pool stays open: a new server takes a moment, and the gate waits for it.
-		k.pool.update(func(s *State) { s.Server, s.FaultedAt = proc.ID{}, time.Time{} })
+		sup.pool.update(func(s *State) { s.Server, s.FaultedAt = proc.ID{}, time.Time{} })
 	}
-	if !k.askedAt.IsZero() {
-		log := readLog(k.pool.LogPath(), k.logMark)
-		if !serverExited.MatchString(log) && time.Since(k.askedAt) < appearTimeout {
-			return pace(k.askedAt), nil
+	if !sup.askedAt.IsZero() {
+		log := readLog(sup.pool.LogPath(), sup.logMark)
+		if !serverExited.MatchString(log) && time.Since(sup.askedAt) < appearTimeout {
+			return pollDelay(sup.askedAt), nil
 		}
-		k.fail(k.pool.diagnose(ctx, k.base, log))
+		sup.fail(sup.pool.diagnose(ctx, sup.base, log))
 	}
-	retryNow := k.pool.retry.Swap(false)
-	if delay := time.Until(k.notBefore); !retryNow && delay > 0 {
+	retryNow := sup.pool.retry.Swap(false)
+	if delay := time.Until(sup.notBefore); !retryNow && delay > 0 {
 		return min(delay, healthInterval), nil
 	}
 	if len(pids) > 0 { // The daemon has yet to notice that this one has ended.
 		return launchPoll, nil
 	}
-	uid, _ := k.pool.wantedUID()
-	k.askedAt, k.logMark = time.Now(), logSize(k.pool.LogPath())
-	return launchPoll, k.ctl.startServer(ctx, uid)
+	uid, _ := sup.pool.wantedUID()
+	sup.askedAt, sup.logMark = time.Now(), logSize(sup.pool.LogPath())
+	return launchPoll, sup.ctl.startServer(ctx, uid)
 }
 
-func (k *serverKeeper) fail(err error) {
-	k.backoff = longer(k.backoff)
-	k.askedAt, k.notBefore = time.Time{}, time.Now().Add(k.backoff)
-	k.pool.update(func(s *State) { s.Problem = err })
+func (sup *serverSupervisor) fail(err error) {
+	sup.backoff = nextBackoff(sup.backoff)
+	sup.askedAt, sup.notBefore = time.Time{}, time.Now().Add(sup.backoff)
+	sup.pool.update(func(s *State) { s.Problem = err })
 }
 
-// pace looks often at what has just begun, and less so as it drags on.
-func pace(since time.Time) time.Duration {
+// pollDelay polls often what has just begun, and less so as it drags on.
+func pollDelay(since time.Time) time.Duration {
 	return min(max(time.Since(since)/4, launchPoll), retryInterval)
 }
 
-func (k *serverKeeper) tend(ctx context.Context, server proc.ID) (time.Duration, error) {
-	if server == k.leaving {
+func (sup *serverSupervisor) checkServer(ctx context.Context, server proc.ID) (time.Duration, error) {
+	if server == sup.leaving {
 		return retryInterval, nil // Its end fires the trigger.
 	}
-	state, err := k.ctl.serverState(ctx, server.PID)
+	state, err := sup.ctl.serverState(ctx, server.PID)
 	if err != nil {
 		return retryInterval, err
 	}
-	if state == stateUntold && k.loggedReady(server) {
+	if state == stateUnknown && sup.loggedReady(server) {
 		state = stateActive
 	}
 	if state != stateActive && state != stateFault {
-		return k.awaitStart(server), nil
+		return sup.awaitStart(server), nil
 	}
 	uid, err := proc.UID(server.PID)
 	if err != nil {
 		return launchPoll, nil //nolint:nilerr // The server has just ended, which is not the daemon's failure.
 	}
-	k.askedAt, k.backoff = time.Time{}, 0
-	if k.pool.State().Server != server {
+	sup.askedAt, sup.backoff = time.Time{}, 0
+	if sup.pool.State().Server != server {
 		go func() {
 			server.Wait(ctx)
-			k.pool.trigger.Fire()
+			sup.pool.trigger.Fire()
 		}()
 	}
-	k.pool.update(func(s *State) {
+	unreachable := sup.pool.checkPipeDir()
+	sup.pool.update(func(s *State) {
 		s.Server, s.ServerUID = server, uid
 		if state == stateActive {
-			s.Problem, s.FaultedAt = nil, time.Time{}
+			s.Problem, s.FaultedAt = unreachable, time.Time{}
 		} else if s.FaultedAt.IsZero() {
 			s.Problem, s.FaultedAt = errFault, time.Now()
 		}
 	})
 	if state == stateFault {
-		return retryInterval, k.endIfStuck(ctx, server)
+		return retryInterval, sup.killIfStuck(ctx, server)
 	}
-	if wanted, ok := k.pool.wantedUID(); ok && wanted != uid {
-		return retryInterval, k.makeWay(ctx, server)
+	if wanted, ok := sup.pool.wantedUID(); ok && wanted != uid {
+		return retryInterval, sup.shutDownIfIdle(ctx, server)
 	}
 	return healthInterval, nil
 }
 
 // loggedReady is for drivers that can't be asked. A server past the timeout has started, or it would have been ended.
-func (k *serverKeeper) loggedReady(server proc.ID) bool {
-	if server == k.pool.State().Server || k.askedAt.IsZero() && server.Age() > startTimeout {
+func (sup *serverSupervisor) loggedReady(server proc.ID) bool {
+	if server == sup.pool.State().Server || sup.askedAt.IsZero() && server.Age() > startTimeout {
 		return true
 	}
 	ready := fmt.Sprintf("NEW SERVER %d: Ready", server.PID)
-	return strings.Contains(readLog(k.pool.LogPath(), 0), ready) || strings.Contains(readLog(k.pool.LogPath()+".1", 0), ready)
+	return strings.Contains(readLog(sup.pool.LogPath(), 0), ready) || strings.Contains(readLog(sup.pool.LogPath()+".1", 0), ready)
 }
 
-func (k *serverKeeper) awaitStart(server proc.ID) time.Duration {
-	if server == k.pool.State().Server { // It ran, so it is on its way out.
+func (sup *serverSupervisor) awaitStart(server proc.ID) time.Duration {
+	if server == sup.pool.State().Server { // It ran, so it is on its way out.
 		return retryInterval
 	}
 	stuck := problem.MPSServerStuck.New("the MPS server has not finished starting after %s", slowStart).
-		WithRemedy("%s, and see %s", problem.MPSServerStuck.Remedy, k.pool.LogPath())
+		WithRemedy("%s, and see %s", problem.MPSServerStuck.Remedy, sup.pool.LogPath())
 	switch age := server.Age(); {
 	case age > startTimeout:
 		_ = server.Signal(unix.SIGKILL) // It may have ended by itself.
-		k.fail(stuck)
+		sup.fail(stuck)
 	case age > slowStart:
-		k.pool.update(func(s *State) { s.Problem = stuck })
+		sup.pool.update(func(s *State) { s.Problem = stuck })
 	}
-	return pace(time.Now().Add(-server.Age()))
+	return pollDelay(time.Now().Add(-server.Age()))
 }
 
-// endIfStuck ends a faulted server that has not recovered although its clients have gone.
-func (k *serverKeeper) endIfStuck(ctx context.Context, server proc.ID) error {
-	if time.Since(k.pool.State().FaultedAt) < recoveryTimeout {
+// killIfStuck kills a faulted server that has not recovered although its clients have gone.
+func (sup *serverSupervisor) killIfStuck(ctx context.Context, server proc.ID) error {
+	if time.Since(sup.pool.State().FaultedAt) < recoveryTimeout {
 		return nil
 	}
-	clients, err := k.ctl.clients(ctx, server.PID)
+	clients, err := sup.ctl.clients(ctx, server.PID)
 	if err == nil && len(clients) == 0 {
 		_ = server.Signal(unix.SIGKILL) // It may have ended by itself.
 	}
 	return err
 }
 
-// makeWay shuts down a server if it is idle.
-func (k *serverKeeper) makeWay(ctx context.Context, server proc.ID) error {
-	clients, err := k.ctl.clients(ctx, server.PID)
+// shutDownIfIdle shuts down a server if it is idle.
+func (sup *serverSupervisor) shutDownIfIdle(ctx context.Context, server proc.ID) error {
+	clients, err := sup.ctl.clients(ctx, server.PID)
 	if err != nil || len(clients) > 0 {
 		return err
 	}
-	if err := k.ctl.shutdownServer(ctx, server.PID); err != nil {
+	if err := sup.ctl.shutdownServer(ctx, server.PID); err != nil {
 		return err
 	}
-	k.leaving = server
-	k.pool.update(func(s *State) { s.Server = proc.ID{} })
+	sup.leaving = server
+	sup.pool.update(func(s *State) { s.Server = proc.ID{} })
 	return nil
 }

@@ -30,7 +30,7 @@ func SweepShm(poolsDir string, oldest func() (time.Time, bool)) {
 			continue
 		}
 		if stat, ok := info.Sys().(*syscall.Stat_t); ok && time.Unix(stat.Ctim.Unix()).Before(since) {
-			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // It follows no link. It is tried again at the next look.
+			_ = os.RemoveAll(filepath.Join(dir, entry.Name())) // It follows no link. It is tried again at the next poll.
 		}
 	}
 }

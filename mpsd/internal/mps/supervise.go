@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// maxStrikes is how many exchanges in a row may fail before the daemon is replaced.
-	maxStrikes = 3
+	// maxFailures is how many exchanges in a row may fail before the daemon is replaced.
+	maxFailures = 3
 	// A daemon that lasted this long is replaced without delay.
 	stableAfter = 10 * time.Second
 	minBackoff  = 100 * time.Millisecond
@@ -36,16 +36,19 @@ func (p *Pool) supervise(ctx context.Context) {
 			}
 		})
 		p.killAll(context.WithoutCancel(ctx), failed)
-		if backoff = longer(backoff); time.Since(began) > stableAfter {
+		backoff = nextBackoff(backoff)
+		if time.Since(began) > stableAfter {
 			backoff = 0
 		}
 	}
 }
 
-func longer(backoff time.Duration) time.Duration { return min(max(2*backoff, minBackoff), maxBackoff) }
+func nextBackoff(backoff time.Duration) time.Duration {
+	return min(max(2*backoff, minBackoff), maxBackoff)
+}
 
-// obtain adopts the pool's daemon, or starts one. No failure of mpsd's own gives up a daemon that runs.
-func (p *Pool) obtain(ctx context.Context) (control, proc.ID, error) {
+// adoptOrLaunch adopts the pool's daemon, or starts one. No failure of mpsd's own gives up a daemon that runs.
+func (p *Pool) adoptOrLaunch(ctx context.Context) (control, proc.ID, error) {
 	for daemon := p.State().Daemon; daemon.Alive(); {
 		ctl, err := p.control()
 		if err == nil {
@@ -54,7 +57,8 @@ func (p *Pool) obtain(ctx context.Context) (control, proc.ID, error) {
 		if err == nil {
 			return ctl, daemon, nil
 		}
-		if p.update(func(s *State) { s.Problem = err }); !wait.Sleep(ctx, retryInterval) {
+		p.update(func(s *State) { s.Problem = err })
+		if !wait.Sleep(ctx, retryInterval) {
 			return ctl, daemon, ctx.Err()
 		}
 	}
@@ -72,9 +76,9 @@ func (p *Pool) obtain(ctx context.Context) (control, proc.ID, error) {
 	return ctl, daemon, err
 }
 
-// runDaemon tends one daemon. It returns why that daemon must be replaced.
+// runDaemon supervises one daemon. It returns why that daemon must be replaced.
 func (p *Pool) runDaemon(ctx context.Context) error {
-	ctl, daemon, err := p.obtain(ctx)
+	ctl, daemon, err := p.adoptOrLaunch(ctx)
 	if err != nil {
 		return err
 	}
@@ -85,16 +89,17 @@ func (p *Pool) runDaemon(ctx context.Context) error {
 		daemon.Wait(ctx)
 		end(fmt.Errorf("%w, and is being replaced", errDaemonExited))
 	}()
-	keeper := serverKeeper{pool: p, base: ctl, ctl: ctl.through(p.privateDir())}
-	for strikes := 0; ; {
+	supervisor := serverSupervisor{pool: p, base: ctl, ctl: ctl.withPipeDir(p.privateDir())}
+	for failures := 0; ; {
 		capLog(p.LogPath())
-		next, err := keeper.step(ctx)
+		next, err := supervisor.poll(ctx)
 		switch {
 		case err == nil:
-			strikes = 0
+			failures = 0
 		case ctx.Err() != nil || p.terminating.Load() > 0:
 		case errors.Is(err, errTimeout) || errors.Is(err, errNoDaemon):
-			if strikes++; strikes == maxStrikes {
+			failures++
+			if failures == maxFailures {
 				return fmt.Errorf("%w; it is being replaced", err)
 			}
 		default: // Its clients run on.

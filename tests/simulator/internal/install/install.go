@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -30,33 +29,6 @@ type Target struct {
 type Options struct {
 	Target
 	NodeFile, Layout, CDI, RealMPS string
-}
-
-// layout says where a kind of node keeps the driver. Folders are under its root.
-type layout struct {
-	root, lib, bin, firmware, cdi string
-	// toolkit has the container toolkit, if that is not in bin. It is on the host, not under root.
-	toolkit string
-}
-
-func layoutNamed(name string) (layout, error) {
-	lib := "/usr/lib/x86_64-linux-gnu"
-	if runtime.GOARCH == "arm64" {
-		lib = "/usr/lib/aarch64-linux-gnu"
-	}
-	// Only /usr is thrown away, so /lib is reached through it.
-	firmware := "/usr" + wire.FirmwareDir
-	switch name {
-	case "host":
-		return layout{"/", lib, "/usr/bin", firmware, cdiNVIDIA, ""}, nil
-	case "operator":
-		return layout{"/run/nvidia/driver", lib, "/usr/bin", wire.FirmwareDir, cdiPrivate, "/usr/local/nvidia/toolkit"}, nil
-	case "talos":
-		return layout{"/", "/usr/local/lib", "/usr/local/bin", firmware, cdiNVIDIA, ""}, nil
-	case "talos-1.12":
-		return layout{"/", "/usr/local/glibc/lib", "/usr/local/bin", firmware, cdiNone, ""}, nil
-	}
-	return layout{}, fmt.Errorf("no layout is named %q; there are host, operator, talos and talos-1.12", name)
 }
 
 // driver is an installation in progress.
@@ -97,6 +69,11 @@ func Install(o Options) error {
 	}
 	if err := Uninstall(o.Target); err != nil {
 		return err
+	}
+	if d.root == gkeRoot && isSystemRoot(o.Root) {
+		if err := coverHome(); err != nil {
+			return fmt.Errorf("mount an overlay on /home: %w", err)
+		}
 	}
 	unix.Umask(0)
 	// The module comes first and NVML last, so that whoever finds NVML finds the rest.
@@ -162,7 +139,18 @@ func (d *driver) writeLibraries() error {
 		err = errors.Join(err,
 			d.copy(d.sources[name], filepath.Join(d.root, d.library(name))),
 			d.symlink(name+"."+d.version, filepath.Join(d.root, d.lib, name+".1")),
-			d.symlink(name+".1", filepath.Join(d.root, d.lib, name)))
+			d.symlink(name+".1", filepath.Join(d.root, d.lib, name)),
+			d.linkLibrary(name+".1"))
+	}
+	return err
+}
+
+// linkLibrary makes the chain of links by which a layout shows a library in another folder.
+func (d *driver) linkLibrary(name string) (err error) {
+	target := filepath.Join(d.lib, name)
+	for _, dir := range d.links {
+		link := filepath.Join(dir, name)
+		err, target = errors.Join(err, d.symlink(target, link)), link
 	}
 	return err
 }

@@ -1,0 +1,34 @@
+package doctor
+
+import (
+	"slices"
+	"strings"
+
+	"mpshare.dev/mpshare/internal/problem"
+)
+
+func checkCDI(f *facts) outcome {
+	gpus, skip := f.held()
+	if len(gpus) == 0 {
+		return skip
+	}
+	findings := f.gpuFindings(problem.CDISpecMissing)
+	var kinds []string
+	for _, gpu := range gpus {
+		if kind, _, named := strings.Cut(gpu.CDIName, "="); named {
+			kinds = append(kinds, kind)
+		}
+		for _, finding := range gpu.Findings {
+			// One file is the cause for all of its GPUs.
+			if finding.Of(problem.CDISpecStale) && !slices.ContainsFunc(findings, func(p *problem.Problem) bool { return *p == *finding }) {
+				findings = append(findings, finding)
+			}
+		}
+	}
+	if len(kinds)+len(findings) == 0 {
+		return skipped("no GPU takes shares")
+	}
+	return verdict(findings, "GPUs are named by "+strings.Join(unique(kinds), " and "))
+}
+
+func unique(texts []string) []string { return slices.Compact(slices.Sorted(slices.Values(texts))) }
