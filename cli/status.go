@@ -115,7 +115,8 @@ func shareTable(status api.Status) string {
 	return formatRows(rows)
 }
 
-const loweredCeilingNote = "A ceiling is lowered when the share's memory can't hold a CUDA context with more SMs. Ask for more memory to keep it.\n"
+const loweredCeilingNote = "A ceiling is lowered when the share's memory can't hold a CUDA context with more SMs. " +
+	"Ask for more memory to keep it.\n"
 
 func ceilingCell(ceiling, loweredFrom int) string {
 	if loweredFrom > 0 {

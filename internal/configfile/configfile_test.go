@@ -44,9 +44,11 @@ func parse(t *testing.T, text string) config.Config {
 func TestEveryKey(t *testing.T) {
 	capped := config.Namespace{Memory: new(size.MiB(40960))}
 	require.Equal(t, config.Config{
-		GPUs: config.Selection{Only: []string{"0", "GPU-b"}}, Pools: config.PerModel, Placement: config.Spread, MinMemory: 1024, ComputeOvercommit: 1.5,
-		Enforcement: config.Strict, MultiUser: config.Never, SharedShm: config.Always, DriverRoot: "/run/nvidia/driver", SkipContainers: []string{},
-		Namespaces: map[string]config.Namespace{"a": capped, "b": {}, "c": {}, "d": capped, "e": {Memory: new(size.MiB)}},
+		GPUs: config.Selection{Only: []string{"0", "GPU-b"}}, Pools: config.PerModel, Placement: config.Spread, MinMemory: 1024,
+		ComputeOvercommit: 1.5,
+		Enforcement:       config.Strict, MultiUser: config.Never, SharedShm: config.Always, DriverRoot: "/run/nvidia/driver",
+		SkipContainers: []string{},
+		Namespaces:     map[string]config.Namespace{"a": capped, "b": {}, "c": {}, "d": capped, "e": {Memory: new(size.MiB)}},
 	}, parse(t, everything))
 }
 

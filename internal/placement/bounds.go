@@ -36,7 +36,9 @@ func exceedsCapacity(items []*item, free []booking.Load, quota size.MiB) bool {
 		if smallest[gpu].Compute > 0 {
 			shares = min(shares, free[gpu].Compute/smallest[gpu].Compute)
 		}
-		supply = supply.Plus(booking.Load{Memory: min(free[gpu].Memory, sum.Memory), Compute: min(free[gpu].Compute, sum.Compute), Shares: shares})
+		supply = supply.Plus(booking.Load{
+			Memory: min(free[gpu].Memory, sum.Memory), Compute: min(free[gpu].Compute, sum.Compute), Shares: shares,
+		})
 	}
 	return demand.Memory > quota || !supply.Holds(demand)
 }

@@ -48,7 +48,9 @@ func completeBins(prob problem, steps int) (assignment, outcome) {
 		return nil, doesNotFit
 	}
 	prob.items = prob.hardestFirst()
-	c := completer{problem: prob, steps: steps, classes: prob.classes(), assigned: make(assignment, len(prob.items)), visited: map[string]bool{}}
+	c := completer{
+		problem: prob, steps: steps, classes: prob.classes(), assigned: make(assignment, len(prob.items)), visited: map[string]bool{},
+	}
 	for gpu := range c.free {
 		if slices.ContainsFunc(c.items, func(it *item) bool { return it.fitsOn(gpu, c.free) }) {
 			c.gpus = append(c.gpus, gpu)

@@ -43,7 +43,8 @@ func drawTrial(t *rapid.T) trial {
 	}
 	var n node.Node
 	for i := range oneOf(t, "gpus", 4, 3, 5, 2, 1) {
-		g := node.GPU{UUID: fmt.Sprint("GPU-", i), Model: oneOf(t, "model", "A", "A", "B"), Memory: oneOf[size.MiB](t, "memory", 8000, 8000, 12000)}
+		g := node.GPU{UUID: fmt.Sprint("GPU-", i), Model: oneOf(t, "model", "A", "A", "B"),
+			Memory: oneOf[size.MiB](t, "memory", 8000, 8000, 12000)}
 		if oneOf(t, "mig", false, false, false, true) {
 			g.Parent = "GPU-card"
 		}
@@ -51,7 +52,8 @@ func drawTrial(t *rapid.T) trial {
 	}
 	gpus := Layout(n, cfg)
 	for i := range gpus {
-		gpus[i].Booked = oneOf(t, "booked", booking.Load{}, booking.Load{}, booking.Load{}, booking.Load{Memory: 2000, Compute: 20, Shares: 1}, booking.Load{Memory: 1000, Compute: 60, Shares: 1}, booking.Load{Memory: 1000, Compute: 0, Shares: 47})
+		gpus[i].Booked = oneOf(t, "booked", booking.Load{}, booking.Load{}, booking.Load{}, booking.Load{Memory: 2000, Compute: 20,
+			Shares: 1}, booking.Load{Memory: 1000, Compute: 60, Shares: 1}, booking.Load{Memory: 1000, Compute: 0, Shares: 47})
 		gpus[i].Foreign = oneOf[size.MiB](t, "foreign", 0, 0, 0, 1000)
 	}
 	var keys []string

@@ -12,6 +12,7 @@ import (
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -36,6 +37,8 @@ type Result struct {
 type Entry struct {
 	Object         *manifest.Object
 	Pod, Container string
+	// Request is what the container's pod asks for.
+	Request request.Pod
 	// Refused is nil if the container is granted. Share and Env are set then, unless there was no node.
 	Refused *refusal.Error
 	Share   *booking.Share
@@ -89,7 +92,7 @@ func (p *planner) admit(w *workload) bool {
 		}
 		pod := w.PodName(replica)
 		for _, c := range w.requesters {
-			entry := Entry{Object: w.Object, Pod: pod, Container: c.Name, Refused: refused}
+			entry := Entry{Object: w.Object, Pod: pod, Container: c.Name, Request: w.ask.Pod, Refused: refused}
 			if shares != nil {
 				name, _ := w.ask.Pod.ShareOf(c.Name, p.cfg.SkipContainers)
 				entry.Share = &shares[slices.IndexFunc(shares, func(s booking.Share) bool { return s.Name == name })]

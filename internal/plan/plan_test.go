@@ -80,8 +80,10 @@ func FuzzManifests(f *testing.F) {
 		require.NoError(f, err)
 		f.Add(data)
 	}
-	f.Add([]byte(`{"kind":"PodList","items":[{"metadata":{"annotations":{"mpshare.dev/a.memory":"1Gi","gpu-memory":"1"}},"spec":{"initContainers":[{"name":"a"}]}}]}`))
-	f.Add([]byte("x: &x {mpshare.dev/fraction: 1/3, mpshare.dev/gpus: '2'}\nkind: Pod\nmetadata: {annotations: {<<: *x}}\nspec: {containers: [{name: a}]}"))
+	f.Add([]byte(`{"kind":"PodList","items":[{"metadata":{"annotations":{"mpshare.dev/a.memory":"1Gi","gpu-memory":"1"}},` +
+		`"spec":{"initContainers":[{"name":"a"}]}}]}`))
+	f.Add([]byte("x: &x {mpshare.dev/fraction: 1/3, mpshare.dev/gpus: '2'}\n" +
+		"kind: Pod\nmetadata: {annotations: {<<: *x}}\nspec: {containers: [{name: a}]}"))
 	cfg, mixed := config.Default(), loadNode(f, "mixed")
 	f.Fuzz(func(t *testing.T, data []byte) {
 		objects, err := manifest.Parse("pods.yaml", data)

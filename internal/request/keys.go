@@ -31,7 +31,10 @@ type Key struct {
 }
 
 var keys = []Key{
-	{Name: KeyMemory, Help: "GPU memory on each GPU, as a `size`: 4Gi, 3000M or 25%", parseShare: setMemory, replacedBy: []string{KeyFraction}},
+	{
+		Name: KeyMemory, Help: "GPU memory on each GPU, as a `size`: 4Gi, 3000M or 25%",
+		parseShare: setMemory, replacedBy: []string{KeyFraction},
+	},
 	{Name: KeyCompute, Help: "a ceiling on the GPU's SMs, in `percent`", parseShare: setCompute, replacedBy: []string{KeyFraction}},
 	{
 		Name: KeyFraction, Help: "memory and compute together, as a `part` of the GPU: 0.25 or 1/6",

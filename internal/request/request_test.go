@@ -34,11 +34,16 @@ func TestSpellingsWithOneMeaning(t *testing.T) {
 			"memory=25%|compute=25", "memory=25%|compute=25%", "memory=25%|compute=25.0",
 		}},
 		{Request{Part: Ratio{29, 100}, Compute: 29, HasCeiling: true, GPUs: 1}, []string{"fraction=0.29"}},
-		{Request{Part: Ratio{333333333333333333, 1e18}, Compute: 33, HasCeiling: true, GPUs: 1}, []string{"fraction=0." + strings.Repeat("3", 30)}},
-		{Request{Part: Ratio{1, 1}, Compute: 100, HasCeiling: true, LowPriority: true}, []string{"fraction=1|gpus=all|priority=low", "fraction=1.0|gpus= ALL|priority=LOW"}},
-		{Request{Memory: 1024, GPUs: 1, Models: []string{"L4", "T4"}}, []string{"memory=1Gi|model=T4, L4", "memory=1Gi|model=L4,T4,", `memory=1Gi|model=["T4", "L4"]`}},
-		{Request{Memory: 1024, GPUs: 2, UUIDs: []string{"GPU-a", "GPU-b"}}, []string{"memory=1Gi|uuid=GPU-b,GPU-a,", "memory=1Gi|uuid=gpu-A\nGPU-b GPU-a"}},
-		{Request{Name: "app", Memory: 1024, GPUs: 1, UUIDs: []string{"MIG-a", "MIG-b"}}, []string{"app.memory=1Gi|app.uuid=MIG-a,MIG-b|app.gpus=1"}},
+		{Request{Part: Ratio{333333333333333333, 1e18}, Compute: 33, HasCeiling: true, GPUs: 1},
+			[]string{"fraction=0." + strings.Repeat("3", 30)}},
+		{Request{Part: Ratio{1, 1}, Compute: 100, HasCeiling: true, LowPriority: true},
+			[]string{"fraction=1|gpus=all|priority=low", "fraction=1.0|gpus= ALL|priority=LOW"}},
+		{Request{Memory: 1024, GPUs: 1, Models: []string{"L4", "T4"}},
+			[]string{"memory=1Gi|model=T4, L4", "memory=1Gi|model=L4,T4,", `memory=1Gi|model=["T4", "L4"]`}},
+		{Request{Memory: 1024, GPUs: 2, UUIDs: []string{"GPU-a", "GPU-b"}},
+			[]string{"memory=1Gi|uuid=GPU-b,GPU-a,", "memory=1Gi|uuid=gpu-A\nGPU-b GPU-a"}},
+		{Request{Name: "app", Memory: 1024, GPUs: 1, UUIDs: []string{"MIG-a", "MIG-b"}},
+			[]string{"app.memory=1Gi|app.uuid=MIG-a,MIG-b|app.gpus=1"}},
 	} {
 		for _, keys := range tc.spellings {
 			pod, err := ParsePod(annotate(keys))
@@ -146,7 +151,8 @@ func TestOtherAnnotationsAndAGrantsVariablesAskNothing(t *testing.T) {
 }
 
 func TestModelsMatchWholeWords(t *testing.T) {
-	for model, want := range map[string]bool{"A100": true, "a100": true, "A100 80GB": true, "NVIDIA-A100": true, "A10": false, "100": false, "A100 40GB": false} {
+	for model, want := range map[string]bool{"A100": true, "a100": true, "A100 80GB": true, "NVIDIA-A100": true, "A10": false,
+		"100": false, "A100 40GB": false} {
 		require.Equal(t, want, Request{Models: []string{"T4", model}}.MatchesModel("NVIDIA A100-SXM4-80GB"), model)
 	}
 }

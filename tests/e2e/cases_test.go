@@ -59,8 +59,10 @@ func TestCasesRunAsPlanned(t *testing.T) {
 		{"many-small-shares", harness.Options{GPUs: "t4"}, []string{"1/6", "1/22", "replicas: 7", "replicas: 23"}, 22},
 		{"many-small-shares", harness.Options{GPUs: "a30"}, []string{"1/6", "1/31", "replicas: 7", "replicas: 32"}, 31},
 		{"two-and-two", harness.Options{GPUs: "h100-mig"}, nil, 2},
-		{"two-and-two", harness.Options{GPUs: "h100-mig"}, []string{"  annotations:\n", "  annotations:\n    mpshare.dev/task-two.model: H100 NVL\n"}, 2},
-		{"two-and-two", harness.Options{GPUs: "h100-mig"}, []string{`task-one.gpus: "2"`, `task-one.gpus: "4"`, "mpshare.dev/task-two.", "# "}, 1},
+		{"two-and-two", harness.Options{GPUs: "h100-mig"},
+			[]string{"  annotations:\n", "  annotations:\n    mpshare.dev/task-two.model: H100 NVL\n"}, 2},
+		{"two-and-two", harness.Options{GPUs: "h100-mig"},
+			[]string{`task-one.gpus: "2"`, `task-one.gpus: "4"`, "mpshare.dev/task-two.", "# "}, 1},
 		{"two-halves", harness.Options{GPUs: "rtx4090", Layout: "talos"}, nil, 2},
 		{"two-halves", harness.Options{GPUs: "rtx4090", Layout: "talos-1.12"}, nil, 2},
 		{"unequal-shares", harness.Options{GPUs: "t4"}, nil, 2},
@@ -124,7 +126,8 @@ func randomPods(random *rand.Rand, round int) string {
 	for pod := range 5 {
 		annotations := map[string]string{}
 		for _, prefix := range strings.Split(pick("", "", "a.", ",b.", "a.,b."), ",") {
-			for pair := range strings.FieldsSeq(pick("memory=2Gi", "memory=9G compute=60", "memory=40%", "fraction=1/3", "fraction=1", "memory=100Mi") +
+			for pair := range strings.FieldsSeq(pick("memory=2Gi", "memory=9G compute=60", "memory=40%", "fraction=1/3", "fraction=1",
+				"memory=100Mi") +
 				pick("", "", "", " gpus=2", " gpus=all", " model=A100,L4", " priority=low")) {
 				key, value, _ := strings.Cut(pair, "=")
 				annotations["mpshare.dev/"+prefix+key] = value
