@@ -69,10 +69,11 @@ func TestRecipesOnAnH200(t *testing.T) {
 		for _, name := range []string{"vllm", "jax"} {
 			for _, keys := range []string{"memory=4Gi", "memory=4Gi compute=50", "memory=1Gi", "memory=3700Mi", "fraction=0.5"} {
 				n.Subtest(name+" starts with "+keys, func(t *testing.T, n *harness.Node) {
-					r := readRecipe(t, name)
-					result := r.run(askingPod(n, "", strings.Fields(keys)...), r.command...)
+					r, pod := readRecipe(t, name), askingPod(n, "", strings.Fields(keys)...)
+					result := r.run(pod, r.command...)
 					require.Zero(t, result.Code, result)
 					require.NotContains(t, result.Stdout, "allocated=0Mi")
+					pod.Remove()
 				})
 			}
 		}
@@ -86,10 +87,11 @@ func TestRecipes(t *testing.T) {
 		n.Subtest("vLLM takes its fraction from the grant", func(t *testing.T, n *harness.Node) {
 			r := readRecipe(t, "vllm")
 			pod := n.RunPod(harness.Pod{Annotations: r.annotations})
-			require.Contains(t, r.run(pod, "vllm", "serve").Stderr, "vLLM wants")
+			require.Contains(t, r.run(pod, "vllm", "serve").Stdout, "vLLM wants")
 			result := r.run(pod, r.command...)
 			require.Zero(t, result.Code, result)
 			require.Contains(t, result.Stdout, "starting with 0.474")
+			pod.Remove()
 		})
 
 		n.Subtest("Ray's one-GPU tasks keep a limit", func(t *testing.T, n *harness.Node) {
@@ -99,15 +101,19 @@ func TestRecipes(t *testing.T) {
 			require.Zero(t, unlimited.Code, unlimited)
 			result := r.run(pod, r.command...)
 			require.Contains(t, result.Stdout, "allocated=7168Mi")
-			require.Contains(t, result.Stderr, "OUT_OF_MEMORY")
+			require.Contains(t, result.Stdout, "OUT_OF_MEMORY")
+			pod.Remove()
 		})
 
 		n.Subtest("the watchdog holds a task that sees one GPU of two", func(t *testing.T, n *harness.Node) {
-			askingPod(n, "", "memory=14Gi", "gpus=all").Run(harness.Container{})
+			neighbour, pod := askingPod(n, "", "memory=14Gi", "gpus=all"), askingPod(n, "", "memory=8Gi", "gpus=2")
+			neighbour.Run(harness.Container{})
 			task := []string{"env", "CUDA_VISIBLE_DEVICES=1", "gpu-client", "--alloc", "12Gi", "--hold", "inf"}
-			result := askingPod(n, "", "memory=8Gi", "gpus=2").Run(harness.Container{Command: task}).Wait()
+			result := pod.Run(harness.Container{Command: task}).Wait()
 			require.Contains(t, result.Stdout, "allocated=12288Mi")
-			require.Contains(t, result.Stderr, "mpshare: overrun: ")
+			require.Contains(t, result.Stdout, "mpshare: overrun: ")
+			neighbour.Remove()
+			pod.Remove()
 		})
 
 		line := regexp.MustCompile(`(?m)^.*>> /etc/environment$`).FindString(page)
