@@ -14,12 +14,12 @@ const MaxContainers = 64
 
 const maxValueBytes = 4 << 10
 
-// Pod is all that a pod asks for.
+// Pod is all that a pod asks for. The ledger stores its JSON form, so the names in it and in Request must stay.
 type Pod struct {
 	// Requests are sorted by name, so the pod's share, if there is one, is first.
-	Requests []Request
+	Requests []Request `json:"requests"`
 	// Containers says who gets the pod's share. It is nil for the default.
-	Containers []string
+	Containers []string `json:"containers,omitempty"`
 }
 
 // ShareOf returns the name of the share that a container gets, which is empty for the pod's.

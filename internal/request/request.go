@@ -14,24 +14,27 @@ import (
 // Request is one share, as it was asked for.
 type Request struct {
 	// Name is the container that it belongs to, or empty for the pod's share.
-	Name string
+	Name string `json:"name"`
 	// Memory is wanted on each GPU. It is 0 if Part is set.
-	Memory size.MiB
+	Memory size.MiB `json:"memory,omitempty"`
 	// Part is the part of each GPU's usable memory that is wanted.
-	Part Ratio
+	Part Ratio `json:"part,omitzero"`
 	// Compute is the percentage to book. A very small fraction books none, and still has a ceiling.
-	Compute    int
-	HasCeiling bool
+	Compute    int  `json:"compute,omitempty"`
+	HasCeiling bool `json:"hasCeiling,omitempty"`
 	// GPUs is how many different GPUs are wanted. It is 0 for all that match.
-	GPUs int
+	GPUs int `json:"gpus"`
 	// Models and UUIDs narrow the choice, unless they are empty. UUIDs are spelt as NVML does.
-	Models      []string
-	UUIDs       []string
-	LowPriority bool
+	Models      []string `json:"models,omitempty"`
+	UUIDs       []string `json:"uuids,omitempty"`
+	LowPriority bool     `json:"lowPriority,omitempty"`
 }
 
 // Ratio is an exact number from 0 to 1. The zero Ratio is unset.
-type Ratio struct{ Num, Den uint64 }
+type Ratio struct {
+	Num uint64 `json:"num"`
+	Den uint64 `json:"den"`
+}
 
 // IsSet reports whether the ratio was given.
 func (r Ratio) IsSet() bool { return r.Den != 0 }
