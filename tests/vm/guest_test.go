@@ -95,13 +95,18 @@ func firstBoot(t *testing.T) {
 	g.Must("mpshare", "drain", "--undo")
 	client = g.runClient("until-reboot")
 	require.Contains(t, client.Must("cat", "/proc/mounts"), "mpshare /dev/shm")
+
+	t.Log("both daemons answer systemd's watchdog")
+	for _, unit := range []string{"mpsd", "mpshare-nri"} {
+		ping := g.time(unit, "WatchdogTimestampMonotonic")
+		g.Until(unit+" has pinged", func() bool { return g.time(unit, "WatchdogTimestampMonotonic") > ping })
+	}
 	g.requireHealthy()
 }
 
 func secondBoot(t *testing.T) {
 	g := attach(t)
-	t.Log("the shutdown was clean, and the boot has started mpshare before containerd")
-	require.NotRegexp(t, `(?i)failed|timed out`, g.Exec("journalctl", "--boot=-1", "--lines=4", "--identifier=systemd", "--grep=mps").Stdout)
+	t.Log("the boot has started mpshare before containerd")
 	g.requireHealthy()
 	for _, unit := range []string{"mpsd", "mpshare-nri"} {
 		require.Less(t, g.time(unit, "ActiveEnterTimestampMonotonic"), g.time("containerd", "InactiveExitTimestampMonotonic"), unit)

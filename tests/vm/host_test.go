@@ -36,6 +36,7 @@ func TestBootedHost(t *testing.T) {
 		q.runTest("first")
 		q.send("systemctl reboot")
 		q.runTest("second")
+		require.NotRegexp(t, "FAILED|ordering cycle|stop job is running", q.console(), "a boot or the shutdown was not clean")
 	}
 }
 
@@ -43,6 +44,7 @@ type qemu struct {
 	t        *testing.T
 	commands io.Writer
 	output   *bufio.Scanner
+	dir      string
 }
 
 func startQEMU(t *testing.T) qemu {
@@ -56,14 +58,20 @@ func startQEMU(t *testing.T) qemu {
 	output, err := cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, cmd.Start())
+	q := qemu{t, commands, bufio.NewScanner(output), dir}
 	t.Cleanup(func() {
 		_ = cmd.Wait() // The end of the test has killed it.
 		if t.Failed() {
-			console, _ := os.ReadFile(filepath.Join(dir, "console.log"))
+			console := q.console()
 			t.Logf("the end of the console:\n%s", console[max(0, len(console)-4096):])
 		}
 	})
-	return qemu{t, commands, bufio.NewScanner(output)}
+	return q
+}
+
+func (q qemu) console() string {
+	text, _ := os.ReadFile(filepath.Join(q.dir, "console.log")) // There is none if QEMU has not started.
+	return string(text)
 }
 
 func (q qemu) send(command string) {
