@@ -6,16 +6,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"mpshare.dev/mpshare/cli/internal/setup"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/driver"
-	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/cli/internal/setup"
 )
 
 // setupRun is one run of the command.
@@ -47,8 +45,8 @@ again changes nothing. It starts mpshare's own daemons, and restarts other progr
 	flags.BoolVar(&s.restart, "restart", false, "restart the programs whose configs setup has changed")
 	flags.DurationVar(&s.timeout, "timeout", 5*time.Minute, "with --undo, how long to wait for shares to end")
 	flags.BoolVar(&s.force, "force", false, "with --undo, end the containers that still hold shares after --timeout")
-	flags.StringVar(&s.host.Containerd, "containerd", "", "containerd's `program`, if it is not the usual one")
-	flags.StringVar(&s.host.ContainerdConfig, "containerd-config", "", "containerd's config `file`, if it is not the usual one")
+	flags.StringVar(&s.host.Containerd, "containerd", "", "containerd's `program`, if setup does not find it")
+	flags.StringVar(&s.host.ContainerdConfig, "containerd-config", "", "containerd's config `file`, if setup does not find it")
 	return cmd
 }
 
@@ -56,21 +54,22 @@ func (s *setupRun) run(cmd *cobra.Command, targets []string) error {
 	if !s.undo && (s.force || cmd.Flags().Changed("timeout")) {
 		return errors.New("--force and --timeout go with --undo")
 	}
-	err := s.carryOut(cmd, targets)
+	err := s.execute(cmd, targets)
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
 		return fmt.Errorf("%w; run this as root", err)
 	}
 	return err
 }
 
-func (s *setupRun) carryOut(cmd *cobra.Command, targets []string) error {
+func (s *setupRun) execute(cmd *cobra.Command, targets []string) error {
 	self, err := os.Executable()
 	if err != nil {
 		return fmt.Errorf("find mpshare's own folder: %w", err)
 	}
 	s.host.BinDir = filepath.Dir(self)
 	if s.host.ContainerdConfig != "" {
-		if s.host.ContainerdConfig, err = filepath.Abs(s.host.ContainerdConfig); err != nil {
+		s.host.ContainerdConfig, err = filepath.Abs(s.host.ContainerdConfig)
+		if err != nil {
 			return err
 		}
 	}
@@ -95,31 +94,21 @@ func (s *setupRun) carryOut(cmd *cobra.Command, targets []string) error {
 }
 
 func (s *setupRun) drain(cmd *cobra.Command) error {
-	started := s.host.StartMpsd(cmd.Context())
+	startErr := s.host.StartMpsd(cmd.Context())
 	d := drain{globals: s.globals, cmd: cmd}
 	switch err := d.send(); {
 	case err == nil:
-		if err = d.finish(s.timeout, s.force); err != nil && d.holders != "" && !s.force {
+		err = d.finish(s.timeout, s.force)
+		if err != nil && d.holders != "" && !s.force {
 			return fmt.Errorf("it is still held by %s; end them and try again, or run `mpshare setup --undo --force`. "+
 				"It takes no new shares until `mpshare drain --undo`", d.holders)
 		}
 		return err
 	case !api.IsUnreachable(err):
 		return err
-	case mpsRuns():
-		return errors.Join(errors.New("MPS is running, and only mpsd can end it; start mpsd, or reboot"), started)
+	}
+	if running, err := driver.MPSProcesses(); err != nil || len(running) > 0 {
+		return errors.Join(errors.New("MPS is running, and only mpsd can end it; start mpsd, or reboot"), startErr)
 	}
 	return nil // An mpsd that has never worked must not keep mpshare from being removed.
-}
-
-// mpsRuns ignores an MPS that someone else started.
-func mpsRuns() bool {
-	all, err := proc.All()
-	return err != nil || slices.ContainsFunc(all, func(p proc.Info) bool {
-		if !strings.HasPrefix(p.Name, "nvidia-cuda-mps") {
-			return false
-		}
-		env, _ := proc.Environ(p.PID)
-		return env[driver.PoolVariable] != ""
-	})
 }

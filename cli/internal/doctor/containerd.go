@@ -1,153 +1,149 @@
 package doctor
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"github.com/pelletier/go-toml/v2"
-	"golang.org/x/sys/unix"
-
-	"mpshare.dev/mpshare/cli/internal/setup"
-	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/cli/internal/hostproc"
+	"mpshare.dev/mpshare/cli/internal/podruntime"
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/problem"
 )
 
 const dumpTimeout = 20 * time.Second
 
-// containerd is a running one. It has only what bears on mpshare, as its config can hold passwords.
-type containerd struct {
-	Version string `json:"version"`
-	Config  string `json:"config"`
-	// Unread says why Settings is empty, if it is.
-	Unread   string   `json:"unread,omitempty"`
-	Settings settings `json:"settings"`
-	// Listening means that it has NRI's socket open.
-	Listening bool `json:"listening"`
+// containerd is the one that runs pods.
+type containerd podruntime.Process
 
-	flavour flavour
+func (f *facts) findContainerd(ctx context.Context) *containerd {
+	return (*containerd)(podruntime.FindProcess(ctx, f.processes))
 }
 
-// settings are containerd's as its next start would have them: defaults, the file and its imports.
-type settings struct {
-	DisabledPlugins []string `json:"disabledPlugins" toml:"disabled_plugins"`
-	Plugins         struct {
-		NRI    nriSettings `json:"nri" toml:"io.containerd.nri.v1.nri"`
-		OldCRI criSettings `json:"cri1,omitzero" toml:"io.containerd.grpc.v1.cri"`
-		CRI    criSettings `json:"cri2,omitzero" toml:"io.containerd.cri.v1.runtime"`
-	} `json:"plugins"`
+// wantsPlugin reports whether pods may be run here. A host with Docker has a containerd that runs none.
+func (f *facts) wantsPlugin() bool {
+	if f.runs(pluginProgram) {
+		return true
+	}
+	return f.containerd != nil && (!f.runs("dockerd") || f.containerd.Distribution != "" || f.runs("kubelet"))
 }
 
-type nriSettings struct {
-	Disable            bool   `json:"disable"`
-	DisableConnections bool   `json:"disableConnections" toml:"disable_connections"`
-	Socket             string `json:"socket" toml:"socket_path"`
-	RequestTimeout     string `json:"requestTimeout" toml:"plugin_request_timeout"`
-	Validator          struct {
-		Enable      bool `json:"enable"`
-		RejectHooks bool `json:"rejectHooks" toml:"reject_oci_hook_adjustment"`
-	} `json:"validator" toml:"default_validator"`
+const noPods = "no containerd runs pods on this host"
+
+func checkContainerd(f *facts) outcome {
+	c := f.containerd
+	switch {
+	case !f.wantsPlugin():
+		return skipped(noPods)
+	case c == nil && f.mpsdErr == nil && f.status.Plugin.Connected:
+		return skipped("doctor can't see its process")
+	case c == nil:
+		return found(problem.ContainerdDown.New("the NRI plugin is running, but no containerd that runs pods is"))
+	}
+	if err := (api.Runtime{Name: "containerd", Version: c.Version}).Check(); err != nil {
+		return found(problem.From(err, problem.ContainerdVersion))
+	}
+	if c.Unread != "" {
+		return found(problem.ContainerdUnreadable.New("%s", c.Unread))
+	}
+	specDir := runCDIDir
+	if f.mpsdPID != 0 {
+		specDir = cmp.Or(hostproc.Flag(f.mpsdPID, "cdi-dir"), specDir)
+	}
+	return verdict(c.findings(specDir), fmt.Sprintf("%s, with NRI and CDI on in %s", c.Version, c.Config))
 }
 
-type criSettings struct {
-	// EnableCDI is nil in the versions where CDI is always on.
-	EnableCDI *bool    `json:"enableCDI,omitempty" toml:"enable_cdi"`
-	SpecDirs  []string `json:"specDirs,omitempty" toml:"cdi_spec_dirs"`
+// findings checks the settings. specDir is where mpsd writes CDI specs.
+func (c *containerd) findings(specDir string) (findings []*problem.Problem) {
+	add := func(kind problem.Kind, cause, change string) {
+		findings = append(findings, kind.New("%s", cause).WithRemedy("%s "+c.WhereToEdit, change, c.Config))
+	}
+	set := func(setting, section string) string {
+		return fmt.Sprintf("set %s under [plugins.%q]", setting, section)
+	}
+
+	// setup knows which file has the last word. In 1.7 that can be a drop-in that doesn't have the key.
+	const runSetup = "run `mpshare setup --restart containerd`, or "
+	const unnoticed = ", so annotated pods start without their shares"
+	nri := c.Settings.Plugins.NRI
+	switch {
+	case c.Settings.Disables(podruntime.NRIPlugin):
+		add(problem.NRIDisabled, "NRI is among containerd's disabled_plugins"+unnoticed, "take it off that list")
+	case nri.Disable:
+		add(problem.NRIDisabled, "containerd has NRI turned off"+unnoticed, runSetup+set("disable = false", podruntime.NRIPlugin))
+	case nri.DisableConnections:
+		add(problem.NRIDisabled, "containerd takes no connections from NRI plugins"+unnoticed,
+			runSetup+set("disable_connections = false", podruntime.NRIPlugin))
+	case !c.Listening:
+		findings = append(findings, problem.ContainerdNotRestarted.New("containerd's config has NRI on, but it does not listen on %s", nri.Socket))
+	}
+	if nri.Validator.Enable && nri.Validator.RejectHooks {
+		add(problem.NRIRejectsHooks, "NRI's validator rejects the hook that every grant has", "remove reject_oci_hook_adjustment")
+	}
+	if timeout, err := time.ParseDuration(nri.RequestTimeout); err == nil && timeout > 0 && timeout < time.Second {
+		add(problem.NRITimeoutShort, "containerd drops an NRI plugin after "+timeout.String()+", which can be before the plugin has refused",
+			set(`plugin_request_timeout = "2s"`, podruntime.NRIPlugin))
+	}
+
+	enabled, section := c.Settings.Plugins.CRI.EnableCDI, podruntime.CRIPlugin
+	if old := c.Settings.Plugins.OldCRI.EnableCDI; old != nil {
+		enabled, section = old, podruntime.OldCRIPlugin
+	}
+	switch newer := c.newerCDIFile(); {
+	case enabled != nil && !*enabled:
+		add(problem.ContainerdCDIDisabled, "containerd has CDI turned off, so it can't give a container its GPU",
+			runSetup+set("enable_cdi = true", section))
+	case !c.readsSpecsIn(specDir):
+		add(problem.ContainerdCDIDisabled, "containerd does not read CDI specs from "+specDir, "add that folder to cdi_spec_dirs")
+	case newer != "" && c.Listening:
+		findings = append(findings, problem.ContainerdNotRestarted.New("%s turns CDI on, but has changed since containerd started", newer))
+	}
+	return findings
 }
 
-// flavour is a way of shipping containerd, known by a part of its program's or config's path.
-type flavour struct {
-	mark, config string
-	// edit says where a setting goes so that it lasts. Its %s is the config.
-	edit string
+// readsSpecsIn reports whether containerd reads the CDI specs in a folder. It is true if the settings couldn't be read.
+func (c *containerd) readsSpecsIn(dir string) bool {
+	canonical := func(dir string) string { return strings.TrimPrefix(filepath.Clean(dir), "/var") }
+	dirs := slices.Concat(c.Settings.Plugins.CRI.SpecDirs, c.Settings.Plugins.OldCRI.SpecDirs)
+	return c.Unread != "" || slices.ContainsFunc(dirs, func(read string) bool { return canonical(read) == canonical(dir) })
 }
 
-const rancherTemplate = "in the template beside %s, as that file is rewritten at each start, and restart "
-
-var flavours = []flavour{
-	{"/rancher/k3s/", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml", rancherTemplate + "k3s"},
-	{"/rancher/rke2/", "/var/lib/rancher/rke2/agent/etc/containerd/config.toml", rancherTemplate + "RKE2"},
-	{"/microk8s/", "/var/snap/microk8s/current/args/containerd.toml", "in containerd-template.toml beside %s, and restart MicroK8s"},
-	{"/etc/cri/", "/etc/cri/containerd.toml", "in /etc/cri/conf.d/20-customization.part of the machine config, which %s imports"},
-	{"", "/etc/containerd/config.toml", "in %s or a file that it imports, and restart containerd"},
-}
-
-func flavourOf(program, config string) flavour {
-	return flavours[slices.IndexFunc(flavours, func(f flavour) bool { return strings.Contains(program+" "+config, f.mark) })]
-}
-
-// findContainerd returns the containerd that runs pods, or nil. Docker and Talos have another, without CRI.
-func (f *facts) findContainerd(ctx context.Context) (best *containerd) {
-	rank := func(c *containerd) int {
-		switch {
-		case c == nil || c.Settings.disables(setup.OldCRIPlugin):
-			return 0
-		case c.flavour.mark == "":
-			return 1
+// newerCDIFile returns a file with enable_cdi that containerd 1.7, whose CDI is off by default, has not read yet.
+func (c *containerd) newerCDIFile() string {
+	const clockError = 100 * time.Millisecond // k3s writes its file just before it starts containerd.
+	for _, path := range c.Settings.Imports {
+		text, _ := os.ReadFile(hostproc.Root(c.ID.PID) + path)
+		info, err := os.Stat(hostproc.Root(c.ID.PID) + path)
+		if err == nil && strings.Contains(string(text), "enable_cdi") && time.Since(info.ModTime())+clockError < c.ID.Age() {
+			return path
 		}
-		return 2 // A distribution's own runs the pods, whatever else the host has.
 	}
-	for _, p := range f.named("containerd") {
-		if !hasFullPower(p.PID) {
-			continue
+	return ""
+}
+
+func checkPlugin(f *facts) outcome {
+	switch {
+	case f.mpsdErr == nil && f.status.Plugin.Connected:
+		runtime := f.status.Plugin.Runtime
+		if err := runtime.Check(); err != nil {
+			return found(problem.From(err, problem.ContainerdVersion))
 		}
-		if c := inspectContainerd(ctx, p.PID); rank(c) > rank(best) {
-			best = c
+		if c := f.containerd; c != nil && c.Version != "" && runtime.Name == "containerd" && runtime.Version != c.Version {
+			return found(problem.PluginNotConnected.New("mpshare-nri is connected to containerd %s, but %s runs the pods", runtime.Version, c.Version).
+				WithRemedy("turn NRI off in the other containerd, which has taken the socket, and restart both"))
 		}
+		return passed(fmt.Sprintf("connected to mpsd and to %s %s", runtime.Name, runtime.Version))
+	case !f.wantsPlugin():
+		return skipped(noPods)
+	case !f.runs(pluginProgram):
+		return found(problem.PluginDown.New("mpshare-nri is not running, so annotated pods get no share"))
+	case f.mpsdErr != nil:
+		return skipped("it is running, and refuses annotated pods until mpsd is back")
 	}
-	return best
-}
-
-// inspectContainerd asks the running program itself, which knows its version's defaults and how imports merge.
-func inspectContainerd(ctx context.Context, pid int) *containerd {
-	config := flagOf(pid, "config", "c")
-	c := &containerd{flavour: flavourOf(programOf(pid), config)}
-	c.Config = cmp.Or(config, c.flavour.config)
-	if words, _ := runAs(ctx, pid, "--version"); len(bytes.Fields(words)) >= 3 { // containerd MODULE VERSION REVISION
-		c.Version = string(bytes.Fields(words)[2])
-	}
-	args := []string{"config", "dump"}
-	if config != "" || c.flavour.mark != "" { // The default file need not exist.
-		args = append([]string{"--config", c.Config}, args...)
-	}
-	dump, err := runAs(ctx, pid, args...)
-	if err == nil {
-		err = toml.Unmarshal(dump, &c.Settings)
-	}
-	if err != nil { // The error is left out, as it can quote a line of the file.
-		c.Unread = "`containerd " + strings.Join(args, " ") + "` fails"
-	}
-	// Connecting would hold up the plugins that register next.
-	sockets, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/unix", pid))
-	c.Listening = c.Settings.Plugins.NRI.Socket != "" && bytes.Contains(sockets, []byte(" "+c.Settings.Plugins.NRI.Socket+"\n"))
-	return c
-}
-
-// hasFullPower reports whether a process would gain nothing if doctor ran its program.
-// Root in a container with hostPID can call itself containerd too.
-func hasFullPower(pid int) bool {
-	var sets [2]unix.CapUserData
-	err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3, Pid: int32(pid)}, &sets[0])
-	return err == nil && sets[0].Effective&(1<<unix.CAP_SYS_ADMIN) != 0 && proc.SharesNamespace(pid, "user")
-}
-
-// runAs runs a process's program, among the files that the process sees.
-func runAs(ctx context.Context, pid int, args ...string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, dumpTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, fmt.Sprintf("/proc/%d/exe", pid), args...)
-	cmd.Args[0] = "containerd" // k3s is many programs in one.
-	cmd.Dir, cmd.SysProcAttr = fmt.Sprintf("/proc/%d/cwd", pid), &syscall.SysProcAttr{Chroot: rootOf(pid)}
-	return cmd.Output()
-}
-
-func (s settings) disables(section string) bool {
-	short := section[strings.LastIndexByte(section, '.')+1:]
-	return slices.Contains(s.DisabledPlugins, section) || slices.Contains(s.DisabledPlugins, short)
+	return found(problem.PluginNotConnected.New("mpshare-nri is running, but is not connected to both containerd and mpsd"))
 }

@@ -15,18 +15,18 @@ import (
 
 const dockerSocket = "/run/docker.sock"
 
-func checkPodman(*facts) outcome { return judgeEngine("podman", setup.Host{}.Podman) }
-func checkNomad(*facts) outcome  { return judgeEngine("nomad", setup.Host{}.Nomad) }
+func checkPodman(*facts) outcome { return checkEngine("podman", setup.Host{}.Podman) }
+func checkNomad(*facts) outcome  { return checkEngine("nomad", setup.Host{}.Nomad) }
 
 func checkDocker(f *facts) outcome {
 	if !f.runs("dockerd") {
 		return skipped("dockerd is not running")
 	}
-	return judgeEngine("docker", askDocker)
+	return checkEngine("docker", askDocker)
 }
 
-// judgeEngine takes the name that setup has for the engine.
-func judgeEngine(name string, read func() (setup.Registration, error)) outcome {
+// checkEngine takes the name that setup has for the engine.
+func checkEngine(name string, read func() (setup.Registration, error)) outcome {
 	r, err := read()
 	switch {
 	case !r.Installed:
@@ -36,11 +36,10 @@ func judgeEngine(name string, read func() (setup.Registration, error)) outcome {
 	}
 	var findings []*problem.Problem
 	add := func(finding *problem.Problem) {
-		finding.Remedy = fmt.Sprintf("run `mpshare setup --restart %s`, and do what it says is left", name)
-		findings = append(findings, finding)
+		findings = append(findings, finding.WithRemedy("run `mpshare setup --restart %s`, and do what it says is left", name))
 	}
-	for _, lack := range r.Lacks {
-		add(problem.EngineNotRegistered.New("%s lacks %s, which it needs to give shares", name, lack))
+	for _, missing := range r.Missing {
+		add(problem.EngineNotRegistered.New("%s lacks %s, which it needs to give shares", name, missing))
 	}
 	for _, program := range r.Programs {
 		if _, err := exec.LookPath(program); err != nil {
@@ -48,7 +47,7 @@ func judgeEngine(name string, read func() (setup.Registration, error)) outcome {
 		}
 	}
 	for _, file := range r.Misplaced {
-		findings = append(findings, problem.PodmanHookMisplaced.New("%s makes root's `podman build` fail, as that knows no precreate stage", file))
+		findings = append(findings, problem.PodmanHookMisplaced.New("%s makes root's `podman build` fail, as it has no precreate stage", file))
 	}
 	return verdict(findings, "runs "+strings.Join(r.Programs, " and "))
 }
@@ -76,7 +75,7 @@ func askDocker() (setup.Registration, error) {
 	if runtime, ok := info.Runtimes["mpshare"]; ok {
 		r.Programs = []string{runtime.Path}
 	} else {
-		r.Lacks = []string{"the runtime mpshare"}
+		r.Missing = []string{"the runtime mpshare"}
 	}
 	return r, nil
 }

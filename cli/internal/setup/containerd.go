@@ -1,113 +1,124 @@
 package setup
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
+	"mpshare.dev/mpshare/cli/internal/podruntime"
+	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/refusal"
 )
 
-// The sections of containerd's config: NRI's, and CRI's in 1.7 and from 2.0.
-const (
-	NRIPlugin    = "io.containerd.nri.v1.nri"
-	OldCRIPlugin = "io.containerd.grpc.v1.cri"
-	CRIPlugin    = "io.containerd.cri.v1.runtime"
+var (
+	nriDisabled   = option{name: "disable"}
+	nriClosed     = option{name: "disable_connections"}
+	nriSocket     = option{name: "socket_path"}
+	validator     = option{table: "default_validator", name: "enable"}
+	hooksRejected = option{table: "default_validator", name: "reject_oci_hook_adjustment"}
+	cdiEnabled    = option{cri: true, name: "enable_cdi"}
+	cdiDirs       = option{cri: true, name: "cdi_spec_dirs"}
 )
 
-func nriSection(int) key { return key("plugins").child(NRIPlugin) }
-
-func criSection(version int) key {
-	if version < 3 {
-		return key("plugins").child(OldCRIPlugin)
+// podRuntime returns the config of the containerd that runs this host's pods.
+func (h Host) podRuntime() (*containerdConfig, error) {
+	c := podruntime.Find(context.Background(), h.Root, h.Containerd, h.ContainerdConfig)
+	_, noProgram := exec.LookPath(c.Program)
+	switch {
+	case c.Distribution != "" && !h.exists(c.EditedFile()):
+		return nil, fmt.Errorf("%s has not written %s yet; start it once, or name its file with --containerd-config", c.Distribution, c.EditedFile())
+	case noProgram != nil && c.Distribution+h.Containerd+h.ContainerdConfig == "":
+		return nil, notApplicable("it is not on PATH; if this host has it, name the program with --containerd")
 	}
-	return key("plugins").child(CRIPlugin)
+	config, err := h.loadContainerdConfig(c)
+	if err != nil {
+		return nil, err
+	}
+	if f, name := config.disables("cri", podruntime.OldCRIPlugin, podruntime.CRIPlugin); f != nil {
+		return nil, notApplicable("it runs no pods, as %s has %q in disabled_plugins; if another containerd does, start it first", f.path, name)
+	}
+	return config, nil
 }
 
-var (
-	nriDisabled   = option{section: nriSection, name: "disable"}
-	nriClosed     = option{section: nriSection, name: "disable_connections"}
-	nriSocket     = option{section: nriSection, name: "socket_path"}
-	validator     = option{section: nriSection, table: "default_validator", name: "enable"}
-	hooksRejected = option{section: nriSection, table: "default_validator", name: "reject_oci_hook_adjustment"}
-	cdiEnabled    = option{section: criSection, name: "enable_cdi"}
-	cdiDirs       = option{section: criSection, name: "cdi_spec_dirs"}
-)
+var versionWord = regexp.MustCompile(`\sv?(\d+\.\d+\.\d+)`)
 
-// podRuntime returns the containerd that runs this host's pods.
-func (h Host) podRuntime() (containerd, *containerdConfig, error) {
-	c, err := h.findContainerd()
+// checkVersion asks the program, as the config doesn't say: containerd 2 reads the files of 1.7 too.
+func (c *containerdConfig) checkVersion(ctx context.Context) error {
+	out, err := c.runtime.Output(ctx, "--version")
 	if err != nil {
-		return c, nil, err
+		return fmt.Errorf("run %s --version: %w; name the program with --containerd", c.runtime.Program, err)
 	}
-	config, err := h.loadContainerdConfig(c.config)
-	if err != nil {
-		return c, nil, err
+	match := versionWord.FindStringSubmatch(string(out))
+	if match == nil {
+		return fmt.Errorf("%s --version prints no version: %q", c.runtime.Program, out)
 	}
-	if f, name := config.disables("cri", "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"); f != nil {
-		return c, nil, absent("it runs no pods, as %s has %q in disabled_plugins", f.path, name)
+	c.v1 = strings.HasPrefix(match[1], "1.")
+	if err := (api.Runtime{Name: "containerd", Version: match[1]}).Check(); err != nil {
+		return notApplicable("%s", refusal.From(err).Detail) // A host that only runs Docker may well have such a containerd.
 	}
-	return c, config, nil
+	return nil
 }
 
 func planContainerd(p *Plan) error {
-	c, config, err := p.host.podRuntime()
+	ctx := context.Background()
+	c, err := p.host.podRuntime()
 	if err != nil {
 		return err
 	}
-	runtime, err := c.version()
-	if err != nil {
+	if err := c.checkVersion(ctx); err != nil {
 		return err
 	}
-	if refused, ok := errors.AsType[*refusal.Error](runtime.Check()); ok {
-		// A host that only runs Docker may well have such a containerd.
-		return absent("%s", refused.Detail)
-	}
-	config.wholeSections = strings.HasPrefix(runtime.Version, "1.")
-	if err := errors.Join(config.check(), config.declareVersion()); err != nil {
+	if err := errors.Join(c.checkAllowsUs(), c.declareVersion()); err != nil {
 		return err
 	}
-	if err := config.enableNRI(); err != nil {
+	if err := errors.Join(c.enableNRI(), c.enableCDI()); err != nil {
 		return err
 	}
-	if f := config.decider(cdiDirs); config.value(cdiDirs) != "" && !slices.ContainsFunc(f.settings.list(cdiDirs.in(f, "").key()), isCDIDir) {
+	if f := c.lastToSet(cdiDirs); c.value(cdiDirs) != "" && !slices.ContainsFunc(f.settings.list(cdiDirs.in(f, "").key()), isCDIDir) {
 		p.note("Add /var/run/cdi to cdi_spec_dirs in %s, or give mpsd one of its folders as -cdi-dir.", f.path)
 	}
-	for _, f := range config.files {
-		if !config.wholeSections {
+	reload := restart(p.host.unitInUse(c.runtime.Units))
+	for _, f := range c.files {
+		if !c.v1 {
 			f.text = strings.TrimPrefix(f.text, byteOrderMark) // containerd 2 won't start with one.
 		}
 		switch {
 		case f.text == f.saved.text:
-		case f.path == c.config && c.generator != "":
-			err = planTemplate(p, c, f)
+		case f == c.files[0] && c.runtime.DataDir != "":
+			err = planTemplate(p, f, c.runtime.Distribution, reload)
 		case generated.MatchString(f.saved.text):
-			err = byHand(f, "what generates it")
+			err = manualEditError(f, "what generates it")
 		default:
-			err = p.write(f.path, f.text, c.reader(p.host))
+			err = p.write(f.path, f.text, reload)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return nil
+	if c.mergesCRI && len(p.changes) > 0 {
+		p.note("k0s watches its drop-ins, and restarts its containerd by itself when one changes.")
+	}
+	return c.checkLoads(ctx)
 }
 
 func isCDIDir(dir string) bool {
 	return slices.Contains([]string{"/run/cdi", "/var/run/cdi"}, filepath.Clean(dir))
 }
 
-// check refuses what the operator has ruled out on purpose.
-func (c *containerdConfig) check() error {
-	if f, name := c.disables("nri", NRIPlugin); f != nil {
+// checkAllowsUs refuses what the operator has ruled out on purpose.
+func (c *containerdConfig) checkAllowsUs() error {
+	if f, name := c.disables("nri", podruntime.NRIPlugin); f != nil {
 		return fmt.Errorf("mpshare needs NRI; take %q out of disabled_plugins in %s", name, f.path)
 	}
 	if c.value(hooksRejected) == "true" {
-		return fmt.Errorf("mpshare adds a hook to the containers that have shares; take %s out of %s", hooksRejected.name, c.decider(hooksRejected).path)
+		return fmt.Errorf("mpshare adds a hook to the containers that have shares; take %s out of %s",
+			hooksRejected.name, c.lastToSet(hooksRejected).path)
 	}
 	return nil
 }
@@ -119,27 +130,36 @@ func (c *containerdConfig) declareVersion() error {
 		return nil
 	}
 	for _, f := range c.files {
-		if f.version() < 2 && (f.settings.has("plugins") || len(f.settings.list("disabled_plugins"))+len(f.settings.list("required_plugins")) > 0) {
+		listed := slices.Concat(f.settings.list("disabled_plugins"), f.settings.list("required_plugins"))
+		if f.version() < 2 && (f.settings.has("plugins") || len(listed) > 0) {
 			return fmt.Errorf("%s is in version 1 of containerd's format; add version = 2 if it has plugins' full names, "+
 				"or replace it with what `containerd config migrate` prints", f.path)
 		}
 	}
-	if c.wholeSections {
+	if c.v1 {
 		return main.set(setting{"", "version", "2"})
 	}
 	return main.set(setting{"", "version", "3"})
 }
 
 func (c *containerdConfig) enableNRI() error {
-	err := errors.Join(c.set(nriDisabled, "false", true), c.set(validator, "true", true))
+	err := errors.Join(c.set(nriDisabled, "false"), c.set(validator, "true"))
 	if err == nil && c.value(nriClosed) == "true" {
-		err = c.set(nriClosed, "false", true)
-	}
-	// CDI is on by default from 2.0. In 1.7 a drop-in with CRI's section would hide what the operator later puts in theirs.
-	if err == nil && (c.wholeSections || c.value(cdiEnabled) == "false") {
-		err = c.set(cdiEnabled, "true", !c.wholeSections)
+		err = c.set(nriClosed, "false")
 	}
 	return err
+}
+
+func (c *containerdConfig) enableCDI() error {
+	if !c.v1 && c.value(cdiEnabled) != "false" {
+		return nil // It is on by default from 2.0.
+	}
+	err, main := c.set(cdiEnabled, "true"), c.files[0]
+	if err != nil || !c.v1 || c.runtime.DataDir != "" || generated.MatchString(main.text) {
+		return err
+	}
+	// `nvidia-ctk runtime configure` writes its drop-in anew, from the CRI section of the main file.
+	return main.set(cdiEnabled.in(main, "true"))
 }
 
 // socket is where the plugin must connect, if that is not NRI's default.
@@ -155,10 +175,10 @@ func (c *containerdConfig) socket() (path string) {
 var generated = regexp.MustCompile(`(?i)^\s*#.*(do not edit|k0s_managed=true)`)
 
 // planTemplate adds to the template from which k3s and RKE2 make their file. As a template is not TOML, it only ever appends whole tables.
-func planTemplate(p *Plan, c containerd, f *configFile) error {
-	path := c.config + ".tmpl"
+func planTemplate(p *Plan, f *configFile, distribution string, reload reloadCommand) error {
+	path := f.path + ".tmpl"
 	if f.version() >= 3 {
-		path = filepath.Join(filepath.Dir(c.config), "config-v3.toml.tmpl")
+		path = filepath.Join(filepath.Dir(f.path), "config-v3.toml.tmpl")
 	}
 	template, err := p.host.read(path)
 	if err != nil {
@@ -171,19 +191,20 @@ func planTemplate(p *Plan, c containerd, f *configFile) error {
 	switch {
 	case appended && strings.Contains(template.text, tables):
 		return nil // It has not been restarted since the last run.
-	case !f.saved.exists || !appended || !strings.HasPrefix(strings.TrimSpace(tables), "[") || strings.Contains(template.text, NRIPlugin):
-		return byHand(f, path+", then restart "+c.generator)
+	case !appended || !strings.HasPrefix(strings.TrimSpace(tables), "[") || strings.Contains(template.text, podruntime.NRIPlugin):
+		return manualEditError(f, path+", then restart "+distribution)
 	}
-	return p.write(path, template.text+tables, c.reader(p.host))
+	return p.write(path, template.text+tables, reload)
 }
 
-// byHand says what a generated file lacks.
-func byHand(f *configFile, source string) error {
+// manualEditError says what a generated file lacks.
+func manualEditError(f *configFile, source string) error {
 	saved, _ := parseTOML(f.saved.text)
 	var lines []string
 	for _, k := range saved.differences(f.settings) {
 		lines = append(lines, "  "+string(k)+" = "+f.settings[k]+"\n")
 	}
 	slices.Sort(lines)
-	return fmt.Errorf("%s is generated, so a change would not last. It needs:\n%sSet that in %s, and run this again", f.path, strings.Join(lines, ""), source)
+	return fmt.Errorf("%s is generated, so a change would not last. It needs:\n%sSet that in %s, and run this again",
+		f.path, strings.Join(lines, ""), source)
 }

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"mpshare.dev/mpshare/cli/internal/podruntime"
 )
 
 const (
@@ -27,7 +29,8 @@ func (f *configFile) version() int {
 }
 
 func (f *configFile) set(s setting) (err error) {
-	if f.text, err = setTOML(f.text, s); err == nil {
+	f.text, err = setTOML(f.text, s)
+	if err == nil {
 		f.settings, err = parseTOML(f.text)
 	}
 	if err != nil {
@@ -38,37 +41,46 @@ func (f *configFile) set(s setting) (err error) {
 
 // containerdConfig is containerd's files, in the order in which it merges them.
 type containerdConfig struct {
-	files []*configFile
+	runtime podruntime.Containerd
+	files   []*configFile
 	// dropIn is where mpshare's own file belongs, if any folder is imported. It is among files, even before it exists.
 	dropIn *configFile
-	// wholeSections is set for 1.7, where a file that has a plugin's section replaces all of it.
-	wholeSections bool
+	// v1 is set for containerd 1.7, where a file that has a plugin's section replaces all of it.
+	v1 bool
+	// mergesCRI is set where k0s manages the config. It merges the CRI sections of its drop-ins itself.
+	mergesCRI bool
 }
 
-func (h Host) loadContainerdConfig(main string) (*containerdConfig, error) {
-	c := &containerdConfig{}
-	var dropIn string
+func (h Host) readConfigFile(path string) (*configFile, error) {
+	saved, settings, err := h.readSettings(path, parseTOML)
+	if version := settings["version"]; strings.Trim(version, "0123456789") != "" {
+		return nil, fmt.Errorf("%s: version is %s; write a bare number, such as 2", path, version)
+	}
+	return &configFile{path, saved, saved.text, settings}, err
+}
+
+func (h Host) loadContainerdConfig(runtime podruntime.Containerd) (*containerdConfig, error) {
+	c := &containerdConfig{runtime: runtime}
+	main, dropIn := runtime.EditedFile(), ""
 	for pending := []string{main}; len(pending) > 0; pending = pending[1:] {
-		f := &configFile{path: pending[0]}
-		if slices.ContainsFunc(c.files, func(seen *configFile) bool { return seen.path == f.path }) {
+		if slices.ContainsFunc(c.files, func(seen *configFile) bool { return seen.path == pending[0] }) {
 			continue
 		}
-		var err error
-		if f.saved, err = h.read(f.path); err != nil {
+		f, err := h.readConfigFile(pending[0])
+		switch {
+		case err != nil:
 			return nil, err
-		} else if !f.saved.exists && f.path != main && f.path != dropIn {
-			return nil, fmt.Errorf("%s is imported but missing, so containerd would not start", f.path)
-		}
-		f.text = f.saved.text
-		if f.settings, err = parseTOML(f.text); err != nil {
-			return nil, fmt.Errorf("%s: %w", f.path, err)
-		}
-		if version := f.settings["version"]; strings.Trim(version, "0123456789") != "" {
-			return nil, fmt.Errorf("%s: version is %s; write a bare number, such as 2", f.path, version)
-		}
-		if c.files = append(c.files, f); f.path == dropIn {
+		case f.path == dropIn:
 			c.dropIn = f
+		case f.path != main && !f.saved.exists:
+			return nil, fmt.Errorf("%s is imported but missing, so containerd would not start", f.path)
+		case f.path == main && runtime.DropIns != "" && generated.MatchString(f.text):
+			// The imports are what k0s made of the drop-ins when it last looked, so read the drop-ins in their place.
+			f.text = fmt.Sprintf("# k0s_managed=true\nversion = %d\nimports = [%q]\n", f.version(), runtime.DropIns)
+			f.settings, _ = parseTOML(f.text)
+			f.saved.text, c.mergesCRI = f.text, true
 		}
+		c.files = append(c.files, f)
 		for _, pattern := range f.settings.list("imports") {
 			if pattern = filepath.Clean(pattern); !filepath.IsAbs(pattern) {
 				pattern = filepath.Join(filepath.Dir(f.path), pattern)
@@ -96,24 +108,37 @@ func (h Host) imported(pattern string) []string {
 	return paths
 }
 
-// option is a key of a plugin's section. The section's name can depend on the file's version.
+// option is a key of NRI's section or of CRI's.
 type option struct {
-	section     func(version int) key
+	cri         bool
 	table, name string
 }
 
-func (o option) in(f *configFile, value string) setting {
-	table := o.section(f.version())
-	if o.table != "" {
-		table = table.child(o.table)
+// section is where a file has the option's plugin. CRI's name depends on the file's version.
+func (o option) section(f *configFile) key {
+	switch {
+	case !o.cri:
+		return key("plugins").child(podruntime.NRIPlugin)
+	case f.version() < 3:
+		return key("plugins").child(podruntime.OldCRIPlugin)
 	}
-	return setting{table, o.name, value}
+	return key("plugins").child(podruntime.CRIPlugin)
 }
 
-// decider returns the file that has the last word on an option, if any has.
-func (c *containerdConfig) decider(o option) *configFile {
+func (o option) in(f *configFile, value string) setting {
+	if o.table == "" {
+		return setting{o.section(f), o.name, value}
+	}
+	return setting{o.section(f).child(o.table), o.name, value}
+}
+
+// merges reports whether the keys of an option's section add up across files.
+func (c *containerdConfig) merges(o option) bool { return !c.v1 || o.cri && c.mergesCRI }
+
+// lastToSet returns the file that has the last word on an option, if any has.
+func (c *containerdConfig) lastToSet(o option) *configFile {
 	for _, f := range slices.Backward(c.files) {
-		if f.settings[o.in(f, "").key()] != "" || c.wholeSections && f.settings.has(o.section(f.version())) {
+		if f.settings[o.in(f, "").key()] != "" || !c.merges(o) && f.settings.has(o.section(f)) {
 			return f
 		}
 	}
@@ -122,20 +147,22 @@ func (c *containerdConfig) decider(o option) *configFile {
 
 // value is the one that containerd will use, or empty for its default.
 func (c *containerdConfig) value(o option) string {
-	if f := c.decider(o); f != nil {
+	if f := c.lastToSet(o); f != nil {
 		return f.settings[o.in(f, "").key()]
 	}
 	return ""
 }
 
 // set gives an option a value: in the drop-in where that works and loses nothing, and otherwise in the file that decides it.
-func (c *containerdConfig) set(o option, value string, dropInAllowed bool) error {
+func (c *containerdConfig) set(o option, value string) error {
 	if c.value(o) == value {
 		return nil
 	}
-	f := c.decider(o)
+	f := c.lastToSet(o)
 	switch {
-	case c.dropIn != nil && dropInAllowed && (f == nil || !c.wholeSections && slices.Index(c.files, f) < slices.Index(c.files, c.dropIn)):
+	case c.dropIn != nil && c.merges(o) && slices.Index(c.files, f) < slices.Index(c.files, c.dropIn):
+		f = c.dropIn
+	case c.dropIn != nil && f == nil && !o.cri: // In 1.7, CRI's section there would hide what the operator later puts in theirs.
 		f = c.dropIn
 	case f == nil:
 		f = c.files[0]

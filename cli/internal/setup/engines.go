@@ -19,8 +19,8 @@ const (
 type Registration struct {
 	// Installed is whether the host has the engine.
 	Installed bool
-	// Programs are those of mpshare's that it will run, and Lacks is what it has yet to be told.
-	Programs, Lacks []string
+	// Programs are those of mpshare's that it will run, and Missing is what its config lacks.
+	Programs, Missing []string
 	// Misplaced are files of the precreate hook that make every build fail.
 	Misplaced []string
 }
@@ -37,7 +37,7 @@ func (h Host) hasEngine(program string) bool {
 // engineProgram returns the path of the program of mpshare's that an engine is to run.
 func (h Host) engineProgram(engine, program string) (string, error) {
 	if !h.hasEngine(engine) {
-		return "", absent("%s is not installed", engine)
+		return "", notApplicable("%s is not installed", engine)
 	}
 	return h.program(program)
 }
@@ -61,7 +61,7 @@ func (h Host) readSettings(path string, parse func(string) (settings, error)) (c
 	}
 	values, err := parse(file.text)
 	if err != nil {
-		return file, nil, fmt.Errorf("read %s: %w", path, err)
+		return file, nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return file, values, nil
 }

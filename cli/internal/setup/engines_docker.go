@@ -24,7 +24,8 @@ func planDocker(p *Plan) error {
 	}
 	path := key("runtimes").child(runtimeName).child("path")
 	var current string
-	if json.Unmarshal([]byte(before[path]), &current) == nil && p.host.exists(current) {
+	_ = json.Unmarshal([]byte(before[path]), &current)
+	if current != "" && p.host.exists(current) {
 		return nil // It may be the operator's own choice, such as the wrapper over crun.
 	}
 	text = setJSON(text, []string{"runtimes", runtimeName, "path"}, quoted(wrapper), 1)
@@ -34,7 +35,7 @@ func planDocker(p *Plan) error {
 		return fmt.Errorf("found no place in %s for %s = %s; add it yourself", dockerConfig, path, quoted(wrapper))
 	}
 	// A reload stops no container.
-	return p.write(dockerConfig, text, service{"systemctl", "reload", "docker"})
+	return p.write(dockerConfig, text, reloadCommand{"systemctl", "reload", "docker"})
 }
 
 // quoted is a string as JSON and TOML both read it.
@@ -57,7 +58,7 @@ func setJSON(text string, path []string, value string, depth int) string {
 	for decoder.More() {
 		name, _ := decoder.Token()
 		var inner json.RawMessage
-		if decoder.Decode(&inner) != nil {
+		if err := decoder.Decode(&inner); err != nil {
 			return text
 		}
 		if end := int(decoder.InputOffset()); name == path[0] {
@@ -73,7 +74,8 @@ func setJSON(text string, path []string, value string, depth int) string {
 	}
 	member := quoted(path[0]) + ": " + value
 	if empty {
-		return text[:open] + newline + strings.Repeat("  ", depth) + member + newline + strings.Repeat("  ", depth-1) + rest[strings.IndexByte(rest, '}'):]
+		outer := newline + strings.Repeat("  ", depth-1)
+		return text[:open] + outer + "  " + member + outer + rest[strings.IndexByte(rest, '}'):]
 	}
 	// It goes first, set out like the member that was.
 	return text[:open] + rest[:strings.IndexByte(rest, '"')] + member + "," + rest

@@ -84,12 +84,13 @@ func planNomad(p *Plan) error {
 		return err
 	}
 	if config.pluginDir == "" {
-		return absent("no file in %s gives an absolute data_dir or plugin_dir, so no agent seems to run here", nomadDir)
+		return notApplicable("no file in %s gives an absolute data_dir or plugin_dir, so no agent seems to run here", nomadDir)
 	}
 	text := "# Written by `mpshare setup`.\n" + fmt.Sprintf("plugin %q {}\n", nomadPlugin)
 	switch {
 	case config.dockerFile == "" && config.optionsFile != "":
-		p.note(`Move the "docker.*" options of %s into a plugin "docker" block, with allow_runtimes = ["runc", "nvidia", "mpshare"]. Nomad ignores them beside one.`, config.optionsFile)
+		p.note(`Move the "docker.*" options of %s into a plugin "docker" block, with allow_runtimes = ["runc", "nvidia", "mpshare"]. `+
+			`Nomad ignores them beside one.`, config.optionsFile)
 	case config.dockerFile == "":
 		text += nomadDockerBlock
 	case !config.allowed:
@@ -118,12 +119,12 @@ func (h Host) Nomad() (Registration, error) {
 	config, err := h.readNomad("")
 	r := Registration{Installed: h.hasEngine("nomad") && (err != nil || config.pluginDir != "")}
 	if !config.allowed {
-		r.Lacks = append(r.Lacks, "mpshare in the Docker driver's allow_runtimes")
+		r.Missing = append(r.Missing, "mpshare in the Docker driver's allow_runtimes")
 	}
 	if config.declared {
 		r.Programs = append(r.Programs, filepath.Join(config.pluginDir, nomadPlugin))
 	} else {
-		r.Lacks = append(r.Lacks, "the plugin "+nomadPlugin)
+		r.Missing = append(r.Missing, "the plugin "+nomadPlugin)
 	}
 	return r, err
 }

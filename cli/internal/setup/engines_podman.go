@@ -39,20 +39,22 @@ type podmanConfig struct {
 
 func (h Host) readPodman(except string) (config podmanConfig, err error) {
 	config.hookDirs = []string{packagedHooks}
-	files := append([]string{"/usr/share/containers/containers.conf", "/etc/containers/containers.conf"}, h.filesIn(podmanDropIns, ".conf")...)
+	files := []string{"/usr/share/containers/containers.conf", "/etc/containers/containers.conf"}
+	files = append(files, h.filesIn(podmanDropIns, ".conf")...)
 	for _, path := range slices.DeleteFunc(files, func(path string) bool { return path == except }) {
 		_, values, err := h.readSettings(path, parseTOML)
 		if err != nil {
 			return config, err
 		}
-		engine := key("engine")
-		if values[engine.child("hooks_dir")] != "" {
-			config.hookDirsFile = path
+		// A list can end in a table of attributes, which reads as an empty item.
+		list := func(k key) []string {
+			return slices.DeleteFunc(values.list(k), func(item string) bool { return item == "" })
 		}
-		for k, list := range map[key]*[]string{engine.child("hooks_dir"): &config.hookDirs, engine.child("runtimes").child(runtimeName): &config.wrapper} {
-			if values[k] != "" { // A list can end in a table of attributes, which reads as an empty item.
-				*list = slices.DeleteFunc(values.list(k), func(item string) bool { return item == "" })
-			}
+		if values["engine.hooks_dir"] != "" {
+			config.hookDirs, config.hookDirsFile = list("engine.hooks_dir"), path
+		}
+		if values["engine.runtimes."+runtimeName] != "" {
+			config.wrapper = list("engine.runtimes." + runtimeName)
 		}
 	}
 	return config, nil
@@ -73,23 +75,25 @@ func planPodman(p *Plan) error {
 		return err
 	}
 	text := "# Written by `mpshare setup`.\n"
+	const onlyWithRuntime = "As it is, podman's containers get shares only with --runtime " + runtimeName + "."
 	dir, listed := config.hookDir()
 	switch {
 	case len(config.hookDirs) == 0:
 		dir = ""
-		p.note("podman's hooks_dir is empty, so its containers get shares only with --runtime %s.", runtimeName)
-	case !p.host.isForAll(hook):
+		p.note("podman's hooks_dir is empty. " + onlyWithRuntime)
+	case !p.host.isWorldAccessible(hook):
 		dir = ""
-		p.note("Not every user can run %s, and as a hook it would fail all rootless containers. So podman's get shares only with --runtime %s.", hook, runtimeName)
+		p.note("Not every user can run %s, and as a hook it would fail all rootless containers. "+onlyWithRuntime, hook)
 	case listed:
 	case filepath.Dir(config.hookDirsFile) == podmanDropIns && config.hookDirsFile > podmanDropIn:
-		p.note("Add %s to hooks_dir in %s. Until then, podman's containers get shares only with --runtime %s.", quoted(dir), config.hookDirsFile, runtimeName)
+		p.note("Add %s to hooks_dir in %s. "+onlyWithRuntime, quoted(dir), config.hookDirsFile)
 	default:
 		var dirs []string
 		for _, dir := range append(config.hookDirs, dir) {
 			dirs = append(dirs, quoted(dir))
 		}
-		text += "[engine]\n# This replaces an earlier file's list. If you change that, run setup again.\nhooks_dir = [" + strings.Join(dirs, ", ") + "]\n\n"
+		text += "[engine]\n# This replaces an earlier file's list. If you change that, run setup again.\n" +
+			"hooks_dir = [" + strings.Join(dirs, ", ") + "]\n\n"
 	}
 	if !slices.ContainsFunc(config.wrapper, p.host.exists) { // It may be the operator's own choice.
 		text += fmt.Sprintf("[engine.runtimes]\n%s = [%s]\n", runtimeName, quoted(wrapper))
@@ -110,8 +114,8 @@ func (c podmanConfig) hookDir() (dir string, listed bool) {
 	return ownHooks, false
 }
 
-// isForAll reports whether every user can reach a program's folder.
-func (h Host) isForAll(program string) bool {
+// isWorldAccessible reports whether every user can reach a program's folder.
+func (h Host) isWorldAccessible(program string) bool {
 	for dir := filepath.Dir(program); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
 		if info, err := os.Stat(h.path(dir)); err == nil && info.Mode()&0o001 == 0 {
 			return false
@@ -138,15 +142,17 @@ func (h Host) Podman() (Registration, error) {
 	for _, dir := range config.hookDirs {
 		var file struct{ Hook struct{ Path string } }
 		path := filepath.Join(dir, hookFile)
-		if data, err := os.ReadFile(h.path(path)); err != nil {
+		data, err := os.ReadFile(h.path(path))
+		if err != nil {
 			continue
-		} else if err := json.Unmarshal(data, &file); err != nil {
+		}
+		if err := json.Unmarshal(data, &file); err != nil {
 			return r, fmt.Errorf("read %s: %w", path, err)
 		}
 		r.Programs = append(r.Programs, file.Hook.Path)
 	}
 	if len(r.Programs) == 0 {
-		r.Lacks = []string{"the runtime mpshare or the precreate hook"}
+		r.Missing = []string{"the runtime mpshare or the precreate hook"}
 	}
 	return r, nil
 }

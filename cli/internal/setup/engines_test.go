@@ -100,7 +100,7 @@ func TestPodmanGetsTheRuntimeAndTheHook(t *testing.T) {
 		h := engineHost(t, nil)
 		r, err := h.Podman()
 		require.NoError(t, err)
-		assert.NotEmpty(t, r.Lacks)
+		assert.NotEmpty(t, r.Missing)
 
 		files, _ := setUpEngine(t, h, "podman")
 		assert.Equal(t, shippedConfig(t, "hooks.d/mpshare.json"), files[ownHooks+"/"+hookFile])
@@ -161,7 +161,7 @@ func TestNomadGetsThePluginAndTheRuntime(t *testing.T) {
 			r, err := h.Nomad()
 			require.NoError(t, err)
 			assert.Equal(t, []string{launcher}, r.Programs)
-			assert.Equal(t, tc.allowed, len(r.Lacks) == 0, r.Lacks)
+			assert.Equal(t, tc.allowed, len(r.Missing) == 0, r.Missing)
 		})
 	}
 	t.Run("the Docker driver's old options stay in force", func(t *testing.T) {

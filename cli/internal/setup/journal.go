@@ -31,13 +31,13 @@ type journal struct {
 
 // record is a file that setup has written. If it had a text before, backupOf has that.
 type record struct {
-	Target  string  `json:"target"`
-	Path    string  `json:"path"`
-	Created bool    `json:"created"`
-	Written []byte  `json:"written"`
-	Reader  service `json:"reader,omitempty"`
-	// Unread is set until setup has restarted the reader.
-	Unread bool `json:"unread,omitempty"`
+	Target  string        `json:"target"`
+	Path    string        `json:"path"`
+	Created bool          `json:"created"`
+	Written []byte        `json:"written"`
+	Reload  reloadCommand `json:"reader,omitempty"`
+	// ReloadPending is set until setup has run Reload.
+	ReloadPending bool `json:"unread,omitempty"`
 }
 
 func (j *journal) load(host Host) error {
@@ -78,8 +78,8 @@ func (j *journal) index(path string) int {
 	return slices.IndexFunc(j.Files, func(r record) bool { return r.Path == path })
 }
 
-// remember records a change that is about to be made. A file's second change is undone along with its first.
-func (j *journal) remember(c change) error {
+// add records a change that is about to be made. A file's second change is undone along with its first.
+func (j *journal) add(c change) error {
 	original := c.old
 	if i := j.index(c.Path); i >= 0 {
 		if reverted, err := j.revert(j.Files[i], c.old); err == nil {
@@ -96,16 +96,19 @@ func (j *journal) remember(c change) error {
 			return err
 		}
 	}
-	c.Created, c.Written, c.Unread = !original.exists, []byte(c.next.text), true
+	c.Created, c.Written, c.ReloadPending = !original.exists, []byte(c.next.text), true
 	j.Files = append(j.Files, c.record)
 	j.Dirs = append(j.Dirs, j.host.missingDirs(c.Path)...)
 	return j.save()
 }
 
-// forget drops a file that has been restored, with its backup and the folders that are now empty.
-func (j *journal) forget(path string, keepBackup bool) error {
+// remove drops a file that has been restored, with its backup and the folders that are now empty.
+func (j *journal) remove(path string, keepBackup bool) error {
 	j.Files = slices.DeleteFunc(j.Files, func(r record) bool { return r.Path == path })
-	for dir := filepath.Dir(path); slices.Contains(j.Dirs, dir) && os.Remove(j.host.path(dir)) == nil; dir = filepath.Dir(dir) {
+	for dir := filepath.Dir(path); slices.Contains(j.Dirs, dir); dir = filepath.Dir(dir) {
+		if err := os.Remove(j.host.path(dir)); err != nil {
+			break
+		}
 		j.Dirs = slices.DeleteFunc(j.Dirs, func(made string) bool { return made == dir })
 	}
 	for name := backupOf(path); name != stateDir && !keepBackup; name = filepath.Dir(name) {
@@ -116,7 +119,7 @@ func (j *journal) forget(path string, keepBackup bool) error {
 
 func (j *journal) restarted(covers func(target string) bool) error {
 	for i, r := range j.Files {
-		j.Files[i].Unread = r.Unread && !covers(r.Target)
+		j.Files[i].ReloadPending = r.ReloadPending && !covers(r.Target)
 	}
 	return j.save()
 }

@@ -7,6 +7,19 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+func TestTheJournalIsWrittenAsTheFirstReleaseWroteIt(t *testing.T) {
+	want, err := os.ReadFile("testdata/v1/setup.json")
+	require.NoError(t, err)
+	f := newFixture(t, "v2.4.2", map[string]string{mainConfig: "version = 3\n"})
+	f.apply(func(h Host, names []string) (*Plan, error) {
+		p, err := newPlan(h, names)
+		require.NoError(t, err)
+		p.target = containerdTarget
+		return p, p.write(mainConfig, "version = 3\n# set up\n", restart("containerd"))
+	}, false)
+	require.JSONEq(t, string(want), f.text(journalFile))
+}
+
 func TestTheFirstReleasesJournalCanBeUndone(t *testing.T) {
 	journal, err := os.ReadFile("testdata/v1/setup.json")
 	require.NoError(t, err)

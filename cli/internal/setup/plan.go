@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -26,7 +27,9 @@ type Plan struct {
 	before  []step
 	changes []change
 	after   []step
-	notes   []string
+	// beforeRestart are checks that must pass before any other program is restarted.
+	beforeRestart []step
+	notes         []string
 	// drains is set when the plan stops mpsd for good.
 	drains bool
 }
@@ -45,10 +48,10 @@ type step struct {
 	run  func(context.Context) error
 }
 
-// service is a command that makes a program read its config again. The zero value is for a program that needs none.
-type service []string
+// reloadCommand makes a program read its config again. It is nil for a program that needs none.
+type reloadCommand []string
 
-func restart(unit string) service { return service{"systemctl", "restart", unit} }
+func restart(unit string) reloadCommand { return reloadCommand{"systemctl", "restart", unit} }
 
 func command(args ...string) step {
 	return step{strings.Join(args, " "), func(ctx context.Context) error {
@@ -68,11 +71,11 @@ func (p *Plan) note(format string, args ...any) {
 	p.notes = append(p.notes, fmt.Sprintf(format, args...))
 }
 
-// write plans a file's whole text, once for each file. If that is a change, reader must then read it again.
-func (p *Plan) write(path, text string, reader service) error {
+// write plans a file's whole text, once for each file. If that is a change, reload must follow.
+func (p *Plan) write(path, text string, reload reloadCommand) error {
 	old, err := p.host.read(path)
 	if next := (content{text, true}); err == nil && old != next {
-		p.changes = append(p.changes, change{record: record{Target: p.target, Path: path, Reader: reader}, old: old, next: next})
+		p.changes = append(p.changes, change{record: record{Target: p.target, Path: path, Reload: reload}, old: old, next: next})
 	}
 	return err
 }
@@ -83,22 +86,27 @@ func (p *Plan) Drains() bool { return p.drains }
 // Show writes what Apply would do.
 func (p *Plan) Show(out io.Writer, restart bool) {
 	if p.drains {
-		say(out, "Would drain the node.")
+		printLine(out, "Would drain the node.")
 	}
 	for _, s := range p.before {
-		say(out, "Would run: %s", s.name)
+		printLine(out, "Would run: %s", s.name)
 	}
 	for _, c := range p.changes {
-		label := func(c2 content) string { return map[bool]string{true: c.Path, false: "/dev/null"}[c2.exists] }
+		label := func(side content) string {
+			if side.exists {
+				return c.Path
+			}
+			return os.DevNull
+		}
 		diff := udiff.Unified(label(c.old), label(c.next), c.old.text, c.next.text)
 		for line := range strings.Lines(diff) {
-			say(out, "%s", strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "))
+			printLine(out, "%s", strings.ReplaceAll(strings.TrimRight(line, "\r\n"), "\t", "    "))
 		}
 	}
 	for _, s := range p.steps(restart) {
-		say(out, "Would run: %s", s.name)
+		printLine(out, "Would run: %s", s.name)
 	}
-	p.conclude(out, restart)
+	p.printSummary(out, restart)
 }
 
 // Apply carries out the plan. With restart, that includes restarting other programs than mpshare's own.
@@ -120,7 +128,7 @@ func (p *Plan) Apply(ctx context.Context, out io.Writer, restart bool) error {
 			return err
 		}
 	}
-	p.conclude(out, restart)
+	p.printSummary(out, restart)
 	return nil
 }
 
@@ -129,7 +137,7 @@ func (p *Plan) commit(out io.Writer, c change) error {
 		return cmp.Or(err, fmt.Errorf("%s has just been changed by something else; run this again", c.Path))
 	}
 	if !p.undo {
-		if err := p.journal.remember(c); err != nil {
+		if err := p.journal.add(c); err != nil {
 			return fmt.Errorf("back up %s: %w", c.Path, err)
 		}
 	}
@@ -141,16 +149,16 @@ func (p *Plan) commit(out io.Writer, c change) error {
 	switch {
 	case c.next == c.old:
 	case !c.next.exists:
-		say(out, "Removed %s", c.Path)
+		printLine(out, "Removed %s", c.Path)
 	case p.undo:
-		say(out, "Restored %s", c.Path)
+		printLine(out, "Restored %s", c.Path)
 	case c.old.exists:
-		say(out, "Changed %s (backup: %s)", c.Path, backupOf(c.Path))
+		printLine(out, "Changed %s (backup: %s)", c.Path, backupOf(c.Path))
 	default:
-		say(out, "Created %s", c.Path)
+		printLine(out, "Created %s", c.Path)
 	}
 	if p.undo {
-		return p.journal.forget(c.Path, c.keepBackup)
+		return p.journal.remove(c.Path, c.keepBackup)
 	}
 	return nil
 }
@@ -159,50 +167,51 @@ func (p *Plan) commit(out io.Writer, c change) error {
 func (p *Plan) steps(restart bool) []step {
 	steps := slices.Clone(p.after)
 	if restart {
-		for _, reader := range p.readers(true) {
-			steps = append(steps, command(reader...))
+		steps = append(steps, p.beforeRestart...)
+		for _, reload := range p.reloads(true) {
+			steps = append(steps, command(reload...))
 		}
 	}
 	return steps
 }
 
-// readers are the programs that have yet to read this plan's changes and, with earlier, those of earlier runs.
-func (p *Plan) readers(earlier bool) (readers []service) {
-	add := func(reader service) {
-		if len(reader) > 0 && !slices.ContainsFunc(readers, func(r service) bool { return slices.Equal(r, reader) }) {
-			readers = append(readers, reader)
+// reloads are the commands that this plan's changes need and, with earlier, those that earlier runs still need.
+func (p *Plan) reloads(earlier bool) (reloads []reloadCommand) {
+	add := func(reload reloadCommand) {
+		if len(reload) > 0 && !slices.ContainsFunc(reloads, func(r reloadCommand) bool { return slices.Equal(r, reload) }) {
+			reloads = append(reloads, reload)
 		}
 	}
 	for _, c := range p.changes {
 		if c.old != c.next {
-			add(c.Reader)
+			add(c.Reload)
 		}
 	}
 	for _, r := range p.journal.Files {
-		if earlier && r.Unread && p.covers(r.Target) {
-			add(r.Reader)
+		if earlier && r.ReloadPending && p.covers(r.Target) {
+			add(r.Reload)
 		}
 	}
-	return readers
+	return reloads
 }
 
-func (p *Plan) conclude(out io.Writer, restart bool) {
+func (p *Plan) printSummary(out io.Writer, restart bool) {
 	for _, note := range p.notes {
-		say(out, "%s", note)
+		printLine(out, "%s", note)
 	}
 	if len(p.before)+len(p.changes)+len(p.steps(restart)) == 0 {
-		say(out, "Nothing to change.")
+		printLine(out, "Nothing to change.")
 	}
 	if !restart {
-		for _, reader := range p.readers(false) {
-			say(out, "The change takes effect after: %s", strings.Join(reader, " "))
+		for _, reload := range p.reloads(false) {
+			printLine(out, "The change takes effect after: %s", strings.Join(reload, " "))
 		}
 	}
 }
 
 func run(ctx context.Context, out io.Writer, steps []step) error {
 	for _, s := range steps {
-		say(out, "Running: %s", s.name)
+		printLine(out, "Running: %s", s.name)
 		if err := s.run(ctx); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
@@ -210,6 +219,6 @@ func run(ctx context.Context, out io.Writer, steps []step) error {
 	return nil
 }
 
-func say(out io.Writer, format string, args ...any) {
+func printLine(out io.Writer, format string, args ...any) {
 	_, _ = fmt.Fprintln(out, text.Clean(fmt.Sprintf(format, args...)))
 }

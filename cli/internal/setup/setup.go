@@ -17,12 +17,14 @@ import (
 // target is a program that mpshare registers with.
 type target struct {
 	name string
-	// plan returns an error from absent if the host has no such program.
+	// plan returns an error from notApplicable if the host has no such program.
 	plan func(*Plan) error
 }
 
+const containerdTarget = "containerd"
+
 var targets = []target{
-	{"containerd", planContainerd},
+	{containerdTarget, planContainerd},
 	{"podman", planPodman},
 	{"docker", planDocker},
 	{"nomad", planNomad},
@@ -44,7 +46,7 @@ type Host struct {
 	Root string
 	// BinDir has mpshare's programs.
 	BinDir string
-	// Containerd and ContainerdConfig are the program and its config file. Empty means the usual ones.
+	// Containerd and ContainerdConfig are the program and its config file. Empty means those that run the pods.
 	Containerd, ContainerdConfig string
 }
 
@@ -64,10 +66,14 @@ func (h Host) program(name string) (string, error) {
 	return path, nil
 }
 
-type absentError struct{ error }
+type notApplicableError struct{ error }
 
-// absent says why a target doesn't apply. That is an error only if the target was asked for by name.
-func absent(format string, args ...any) error { return absentError{fmt.Errorf(format, args...)} }
+// notApplicable says why a target doesn't apply. That is an error only if the target was asked for by name.
+func notApplicable(format string, args ...any) error {
+	return notApplicableError{fmt.Errorf(format, args...)}
+}
+
+func isNotApplicable(err error) bool { return errors.As(err, new(notApplicableError)) }
 
 // Install plans the named targets or, with no names, all that the host has.
 func Install(host Host, names []string) (*Plan, error) {
@@ -81,7 +87,7 @@ func Install(host Host, names []string) (*Plan, error) {
 		}
 		p.target = t.name
 		err := t.plan(p)
-		if _, skip := errors.AsType[absentError](err); skip && len(names) == 0 {
+		if isNotApplicable(err) && len(names) == 0 {
 			p.note("Skipped %s: %v.", t.name, err)
 		} else if err != nil {
 			return nil, fmt.Errorf("%s: %w", t.name, err)
@@ -93,7 +99,8 @@ func Install(host Host, names []string) (*Plan, error) {
 func newPlan(host Host, names []string) (*Plan, error) {
 	p := &Plan{host: host}
 	for _, name := range names {
-		if name = strings.ToLower(strings.TrimSpace(name)); !slices.Contains(Targets(), name) {
+		name = strings.ToLower(strings.TrimSpace(name))
+		if !slices.Contains(Targets(), name) {
 			return nil, fmt.Errorf("there is no target %q; use %s", name, strings.Join(Targets(), ", "))
 		}
 		p.names = append(p.names, name)

@@ -13,9 +13,12 @@ import (
 )
 
 const (
-	mainConfig = "/etc/containerd/config.toml"
-	nriTable   = "[plugins.\"io.containerd.nri.v1.nri\"]\n"
-	nriTables  = "\n" + nriTable + "disable = false\n\n[plugins.\"io.containerd.nri.v1.nri\".default_validator]\nenable = true\n"
+	mainConfig  = "/etc/containerd/config.toml"
+	rke2Dir     = "/var/lib/rancher/rke2"
+	agentConfig = "/agent/etc/containerd/config.toml"
+	microK8sDir = "/var/snap/microk8s/current/args"
+	nriTable    = "[plugins.\"io.containerd.nri.v1.nri\"]\n"
+	nriTables   = "\n" + nriTable + "disable = false\n\n[plugins.\"io.containerd.nri.v1.nri\".default_validator]\nenable = true\n"
 )
 
 // fixture is a host in a folder. Its PATH has only the programs that a test puts there.
@@ -81,7 +84,8 @@ func TestSetupRefusesWithTheRemedy(t *testing.T) {
 		{"a distribution's old one", "1.6.20~ds1", "version = 2", "containerd 1.6.20 drops"},
 		{"Docker's config", "v2.2.0", `disabled_plugins = ["cri"]`, `has "cri" in disabled_plugins`},
 		{"NRI among the disabled", "v2.2.0", "version = 3\ndisabled_plugins = ['io.containerd.nri.v1.nri']", "out of disabled_plugins"},
-		{"hooks rejected", "v2.2.0", "version = 3\n" + nriTable + "default_validator.reject_oci_hook_adjustment = true", "take reject_oci_hook_adjustment out"},
+		{"hooks rejected", "v2.2.0", "version = 3\n" + nriTable + "default_validator.reject_oci_hook_adjustment = true",
+			"take reject_oci_hook_adjustment out"},
 		{"version 1", "v2.2.0", "[plugins.cri]\nsandbox_image = 'x'", "containerd config migrate"},
 		{"a quoted version", "v2.2.0", `version = "3"`, "write a bare number"},
 		{"bad TOML", "v2.2.0", "version = 3\n[plugins", mainConfig + ": line 2"},
@@ -149,11 +153,51 @@ func TestDistributionsGeneratedFilesAreNeverEdited(t *testing.T) {
 	})
 	t.Run("MicroK8s's template is TOML", func(t *testing.T) {
 		const template = "version = 2\nroot = \"${SNAP_COMMON}\"\n"
-		f := newFixture(t, "v1.6.0", map[string]string{microK8sDir + "/containerd-template.toml": template, microK8sDir + "/containerd.toml": "generated"})
+		f := newFixture(t, "v1.6.0", map[string]string{
+			microK8sDir + "/containerd-template.toml": template, microK8sDir + "/containerd.toml": "generated",
+		})
 		f.script("/snap/microk8s/current/bin/containerd", "echo containerd x v2.1.3")
 		require.Contains(t, f.apply(Install, false, "containerd"), "systemctl restart snap.microk8s.daemon-containerd")
 		require.Equal(t, template+nriTables, f.text(microK8sDir+"/containerd-template.toml"))
 		require.Equal(t, "generated", f.text(microK8sDir+"/containerd.toml"))
+	})
+}
+
+func TestAStoppedDistributionIsFoundBesideDockersContainerd(t *testing.T) {
+	const generated = "# DO NOT EDIT\nversion = 3\n"
+	for _, tc := range []struct {
+		name, program, config, written, unit string
+		files                                map[string]string
+	}{
+		{"k3s with data-dir", "/d/data/current/bin/containerd", "/d" + agentConfig, "/d/agent/etc/containerd/config-v3.toml.tmpl", "k3s",
+			map[string]string{"/etc/rancher/k3s/config.yaml": "data-dir: /d", "/d" + agentConfig: generated}},
+		{"RKE2 with data-dir", "/d/bin/containerd", "/d" + agentConfig, "/d/agent/etc/containerd/config-v3.toml.tmpl", "rke2-server",
+			map[string]string{"/etc/rancher/rke2/config.yaml": "data-dir: /d", "/d" + agentConfig: generated}},
+		{"k0s", "/var/lib/k0s/bin/containerd", "/etc/k0s/containerd.toml", "/etc/k0s/containerd.d/mpshare.toml", "k0sworker",
+			map[string]string{"/etc/k0s/containerd.toml": "# k0s_managed=true\nversion = 3\nimports = ['/run/k0s/gone.toml']"}},
+		{"k0s with the operator's config", "/var/lib/k0s/bin/containerd", "/etc/k0s/containerd.toml", "/etc/k0s/containerd.toml", "k0sworker",
+			map[string]string{"/etc/k0s/containerd.toml": "version = 3\n"}},
+	} {
+		for _, flag := range []string{"", tc.config} {
+			t.Run(tc.name+" "+flag, func(t *testing.T) {
+				f := newFixture(t, "v1.6.0", tc.files)
+				f.put(mainConfig, `disabled_plugins = ["cri"]`)
+				f.script(tc.program, "echo containerd x v2.1.5")
+				f.ContainerdConfig = flag
+				require.Contains(t, f.apply(Install, false, "containerd"), "systemctl restart "+tc.unit+"\n")
+				require.Contains(t, f.text(tc.written), nriTables)
+			})
+		}
+	}
+	t.Run("what a removed k0s left is ignored", func(t *testing.T) {
+		f := newFixture(t, "v2.4.2", map[string]string{"/etc/k0s/containerd.toml": "# k0s_managed=true"})
+		require.Contains(t, f.apply(Install, false, "containerd"), "Created "+mainConfig)
+	})
+	t.Run("k3s that has never run", func(t *testing.T) {
+		f := newFixture(t, "v2.4.2", map[string]string{"/etc/rancher/k3s/config.yaml": "data-dir: /d"})
+		require.NoError(t, os.Remove(f.path("/sbin/containerd")))
+		_, err := Install(f.Host, nil)
+		require.ErrorContains(t, err, "k3s has not written /d"+agentConfig+" yet; start it once")
 	})
 }
 

@@ -1,6 +1,7 @@
 package setup
 
 import (
+	"context"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -9,7 +10,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 )
 
-var errTangled = errors.New("it has been edited where setup changed it")
+var errConflict = errors.New("it has been edited where setup changed it")
 
 // Undo plans to take back what Install did for the named targets or, with no names, for all.
 // A file that has not been edited since gets its old bytes back. One that has keeps those edits.
@@ -37,6 +38,17 @@ func Undo(host Host, names []string) (*Plan, error) {
 		}
 		p.changes = append(p.changes, change{record: r, old: now, next: original, keepBackup: err != nil})
 	}
+	if slices.ContainsFunc(p.changes, func(c change) bool { return c.Target == containerdTarget }) {
+		p.beforeRestart = append(p.beforeRestart, step{"containerd config dump", func(ctx context.Context) error {
+			config, err := host.podRuntime()
+			if err == nil {
+				return config.checkLoads(ctx)
+			} else if isNotApplicable(err) {
+				return nil
+			}
+			return err
+		}})
+	}
 	if p.covers(unitsTarget) {
 		planUnitsRemoval(p)
 	}
@@ -51,7 +63,8 @@ func (j *journal) revert(r record, now content) (content, error) {
 	var original content
 	if !r.Created {
 		var err error
-		if original, err = j.host.read(backupOf(r.Path)); err != nil {
+		original, err = j.host.read(backupOf(r.Path))
+		if err != nil {
 			return now, err
 		} else if !original.exists {
 			return now, errors.New("its backup is missing")
@@ -64,7 +77,7 @@ func (j *journal) revert(r record, now content) (content, error) {
 	edits, ok := udiff.Merge(udiff.Lines(written, original.text), udiff.Lines(written, now.text))
 	merged, err := udiff.Apply(written, edits)
 	if r.Created || !ok || err != nil || !keepsEdits(r.Path, original.text, written, now.text, merged) {
-		return now, errTangled
+		return now, errConflict
 	}
 	return content{merged, true}, nil
 }

@@ -38,6 +38,16 @@ func (h Host) active(unit string) bool {
 	return h.booted() && exec.Command("systemctl", "is-active", "--quiet", unit).Run() == nil
 }
 
+// unitInUse returns the one of a service's names that is running or enabled, or else the first.
+func (h Host) unitInUse(names []string) string {
+	for _, inUse := range []func(string) bool{h.active, h.enabled} {
+		if i := slices.IndexFunc(names, func(name string) bool { return inUse(name + ".service") }); i >= 0 {
+			return names[i]
+		}
+	}
+	return names[0]
+}
+
 func (h Host) systemctl(verb string, units ...string) step {
 	args := []string{"systemctl"}
 	if h.Root != "" {
@@ -48,14 +58,15 @@ func (h Host) systemctl(verb string, units ...string) step {
 
 func planUnits(p *Plan) error {
 	if _, err := exec.LookPath("systemctl"); err != nil {
-		return absent("there is no systemctl, so start mpsd and mpshare-nri as this host starts its services")
+		return notApplicable("there is no systemctl, so start mpsd and mpshare-nri as this host starts its services")
 	}
 	if _, err := p.host.program("mpshare-hook"); err != nil {
 		return err
 	}
 	units, flags := []string{mpsdUnit}, map[string][]string{}
-	if _, config, err := p.host.podRuntime(); err == nil {
-		if units = append(units, pluginUnit); config.socket() != "" {
+	if config, err := p.host.podRuntime(); err == nil {
+		units = append(units, pluginUnit)
+		if config.socket() != "" {
 			flags[pluginUnit] = []string{"-nri-socket", config.socket()}
 		}
 	} else if len(p.names) > 0 {
@@ -148,7 +159,8 @@ func planUnitsRemoval(p *Plan) {
 	p.drains = p.host.exists(api.DefaultStateDir)
 	if stop := slices.Compact(slices.Sorted(slices.Values(slices.Concat(enabled, active)))); len(stop) > 0 && p.host.booted() {
 		p.before = append(p.before, p.host.systemctl("stop", stop...))
-		p.after = append(p.after, p.host.systemctl("daemon-reload"), step{"rm -r " + api.DefaultStateDir + " " + cdiSpecs, p.host.removeState})
+		remove := step{"rm -r " + api.DefaultStateDir + " " + cdiSpecs, p.host.removeState}
+		p.after = append(p.after, p.host.systemctl("daemon-reload"), remove)
 	}
 	disable := p.host.systemctl("disable", enabled...)
 	p.before = append(p.before, step{disable.name, func(ctx context.Context) error {
