@@ -223,15 +223,19 @@ func TestContainerdKeepsCDIWhenNVIDIAsToolkitIsConfiguredAgain(t *testing.T) {
 	t.Parallel()
 	harness.Run(t, harness.Options{GPUs: "rtx4090"}, func(t *testing.T, n *harness.Node) {
 		stopContainerd(t, n)
-		writeFile(t, mainConfig, "version = 2\n"+criV2)
+		const runc = "[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.runc]\nruntime_type = 'io.containerd.runc.v2'\n"
+		writeFile(t, mainConfig, "version = 2\n"+criV2+runc)
 		configureNVIDIA(t)
 		n.Must("mpshare", "setup", "containerd")
 		configureNVIDIA(t)
 		requireWorking(t, n, true)
 		awaitFindings(n)
+		if !isContainerd1(n) {
+			return // CDI is on by default.
+		}
 
-		t.Log("doctor's remedy works for a drop-in that turns CDI off")
-		writeFile(t, confD+"99-nvidia.toml", "version = 2\n"+strings.Replace(criV2, "  restrict", "  enable_cdi = false\n  restrict", 1))
+		t.Log("doctor's remedy works for a drop-in that hides the main file's enable_cdi")
+		writeFile(t, confD+"99-nvidia.toml", "version = 2\n"+criV2)
 		restart := func() {
 			n.Stop(harness.Containerd)
 			awaitPlugin(n, false)
@@ -241,9 +245,7 @@ func TestContainerdKeepsCDIWhenNVIDIAsToolkitIsConfiguredAgain(t *testing.T) {
 		restart()
 		require.Contains(t, awaitFindings(n, "containerd-cdi-disabled"), "run `mpshare setup --restart containerd`")
 		n.Must("mpshare", "setup", "containerd")
-		if isContainerd1(n) {
-			awaitFindings(n, "containerd-not-restarted")
-		}
+		awaitFindings(n, "containerd-not-restarted")
 		restart()
 		awaitFindings(n)
 		removeAll(n, runMainJob(t, n))
