@@ -7,23 +7,29 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/request"
 )
 
-// Holder is the record of one pod, lone container or process.
+// PendingTimeout is how long a booking lasts without a process. Its gate comes within seconds.
+const PendingTimeout = 2 * time.Minute
+
+// Holder is the record of one pod, lone container, process or claim.
 type Holder struct {
 	api.Holder
-	Annotations map[string]string `json:"annotations"`
-	Shares      []booking.Share   `json:"shares"`
-	BookedAt    time.Time         `json:"bookedAt"`
+	// Annotations are kept to see whether the holder asks for something else. Request is what they meant when it was booked.
+	Annotations map[string]string
+	Request     request.Pod
+	Shares      []booking.Share
+	BookedAt    time.Time
 	// Sandbox and Process stand for a pod. Other holders have only their container.
-	Sandbox string  `json:"sandbox,omitempty"`
-	Process proc.ID `json:"process,omitzero"`
-	// Claim is the uid of a ResourceClaim that holds the shares, whatever becomes of the sandbox.
-	Claim string `json:"claim,omitempty"`
-	// Ended means that the shares are held only until the containers have ended.
-	Ended bool `json:"ended,omitempty"`
+	Sandbox string
+	Process proc.ID
+	// Claim is the uid of the ResourceClaim that the shares were booked for, if any.
+	Claim string
+	// Stopped means that a stop event, an unprepared claim or a forced drain has taken the shares back.
+	Stopped bool
 	// Containers has those that run, and the last of each name that ran.
-	Containers []Container `json:"containers,omitempty"`
+	Containers []Container
 }
 
 // Container is one that has passed the gate.
@@ -38,6 +44,44 @@ type Container struct {
 	Cgroup string `json:"cgroup,omitempty"`
 }
 
+// State is where a holder is in its life. Its value says so in a log line.
+type State string
+
+// A holder keeps its shares while it is Pending, Active or Claimed. In every other state, it keeps them only until its containers have exited.
+const (
+	Pending       State = "it has yet to start"
+	Active        State = "it runs"
+	Claimed       State = "a claim holds it" // Whatever becomes of its sandbox.
+	Stopping      State = "it was stopped"
+	SandboxExited State = "its sandbox has ended"
+	ProcessExited State = "its process has ended"
+	Expired       State = "it never started"
+)
+
+// KeepsShares reports whether a holder needs its shares while none of its containers runs.
+func (s State) KeepsShares() bool { return s == Pending || s == Active || s == Claimed }
+
+// State works out the holder's state from its record and its processes.
+func (h Holder) State() State {
+	switch {
+	case h.Stopped:
+		return Stopping
+	case h.Claim != "":
+		return Claimed
+	case h.Process.PID != 0 && h.Process.Alive():
+		return Active
+	case h.Process.PID != 0:
+		return SandboxExited
+	case len(h.Containers) == 0 && time.Since(h.BookedAt) > PendingTimeout:
+		return Expired
+	case len(h.Containers) == 0:
+		return Pending
+	case h.Kind != api.KindPod && len(h.Running()) == 0:
+		return ProcessExited
+	}
+	return Active // A pod whose sandbox has no process stays so until its stop event.
+}
+
 // Share returns the share with this name.
 func (h Holder) Share(name string) (booking.Share, bool) {
 	i := slices.IndexFunc(h.Shares, func(share booking.Share) bool { return share.Name == name })
@@ -45,6 +89,13 @@ func (h Holder) Share(name string) (booking.Share, bool) {
 		return booking.Share{}, false
 	}
 	return h.Shares[i], true
+}
+
+// IsOn reports whether the holder has a share on any of these GPUs.
+func (h Holder) IsOn(uuids []string) bool {
+	return slices.ContainsFunc(h.Shares, func(share booking.Share) bool {
+		return slices.ContainsFunc(share.Slices, func(slice booking.Slice) bool { return slices.Contains(uuids, slice.UUID) })
+	})
 }
 
 // Running returns the containers that still run.

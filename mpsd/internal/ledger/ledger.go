@@ -17,9 +17,6 @@ import (
 	"mpshare.dev/mpshare/internal/node"
 )
 
-// formatVersion changes only with a migration; testdata has a sample of each version.
-const formatVersion = 1
-
 var errOtherBoot = errors.New("written before the last boot")
 
 // ErrNewer means that a later release wrote a file, which this one must neither read nor remove.
@@ -40,13 +37,7 @@ type Node struct {
 	// Xids has the critical error that each failed card reported.
 	Xids map[string]uint64 `json:"xids,omitempty"`
 	// Seen is the node as last found, for while the driver is closed.
-	Seen node.Node `json:"seen"`
-}
-
-type file[T any] struct {
-	Version int    `json:"version"`
-	Boot    string `json:"boot"`
-	Record  T      `json:"record"`
+	Seen node.Node `json:"-"`
 }
 
 // BootID identifies this boot.
@@ -63,7 +54,7 @@ func (l Ledger) holderPath(key string) string { return filepath.Join(l.holderDir
 func (l Ledger) nodePath() string             { return filepath.Join(l.dir, "node.json") }
 
 // Save writes a holder's record.
-func (l Ledger) Save(h Holder) error { return write(l.holderPath(h.Key()), l.boot, h) }
+func (l Ledger) Save(h Holder) error { return write(l.holderPath(h.Key()), l.boot, storeHolder(h)) }
 
 // Remove removes a holder's record, if it has one.
 func (l Ledger) Remove(key string) error {
@@ -88,8 +79,9 @@ func (l Ledger) Holders() ([]Holder, error) {
 			_ = os.Remove(path)
 			continue
 		}
-		holder, err := read[Holder](path, l.boot)
-		if err == nil && (l.holderPath(holder.Key()) != path || !whole(holder.Shares)) {
+		stored, err := read[storedHolder](path, l.boot)
+		holder := loadHolder(stored)
+		if err == nil && (l.holderPath(holder.Key()) != path || !wellFormed(holder.Shares)) {
 			err = fmt.Errorf("%s: not a holder's record", path)
 		}
 		if err == nil {
@@ -106,20 +98,20 @@ func (l Ledger) Holders() ([]Holder, error) {
 	return holders, errors.Join(problems...)
 }
 
-func whole(shares []booking.Share) bool {
+func wellFormed(shares []booking.Share) bool {
 	return len(shares) > 0 && !slices.ContainsFunc(shares, func(share booking.Share) bool { return len(share.Slices) == 0 })
 }
 
 // SaveNode writes the node's record.
-func (l Ledger) SaveNode(n Node) error { return write(l.nodePath(), l.boot, n) }
+func (l Ledger) SaveNode(n Node) error { return write(l.nodePath(), l.boot, storeNode(n)) }
 
 // Node reads the node's record, which is empty at the first start of a boot.
 func (l Ledger) Node() (Node, error) {
-	n, err := read[Node](l.nodePath(), l.boot)
+	n, err := read[storedNode](l.nodePath(), l.boot)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errOtherBoot) {
 		err = nil
 	}
-	return n, err
+	return loadNode(n), err
 }
 
 func write[T any](path, boot string, record T) error {
@@ -130,8 +122,8 @@ func write[T any](path, boot string, record T) error {
 	dir := filepath.Dir(path)
 	// No fsync, which is for outlasting a boot. mpsd is the only writer, so one temporary name will do.
 	temporary := filepath.Join(dir, "."+filepath.Base(path))
-	err = os.WriteFile(temporary, data, 0o600)
-	if errors.Is(err, fs.ErrNotExist) && os.MkdirAll(dir, 0o700) == nil {
+	err = os.MkdirAll(dir, 0o700)
+	if err == nil {
 		err = os.WriteFile(temporary, data, 0o600)
 	}
 	if err == nil {

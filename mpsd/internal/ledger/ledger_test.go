@@ -3,6 +3,8 @@ package ledger
 import (
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,18 +16,24 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/request"
 )
 
-// These two set every field, and are what testdata/v1 holds.
+// These two set every field, and are what testdata/v1-request holds. testdata/v1 is from the first release.
 var (
 	sampleHolder = Holder{
 		Holder:      api.Holder{Kind: api.KindPod, ID: "uid-1", Namespace: "team-a", Name: "web"},
 		Annotations: map[string]string{"mpshare.dev/app.memory": "4Gi", "mpshare.dev/app.compute": "25", "mpshare.dev/app.priority": "low"},
+		Request: request.Pod{Containers: []string{"web"}, Requests: []request.Request{{
+			Name: "app", Memory: 4096, Part: request.Ratio{Num: 1, Den: 3}, Compute: 25, HasCeiling: true,
+			GPUs: 1, Models: []string{"H100"}, UUIDs: []string{"MIG-1"}, LowPriority: true,
+		}}},
 		Shares: []booking.Share{{
-			Name: "app", Slices: []booking.Slice{{UUID: "MIG-1", Pool: "MIG-1", Memory: 4096}}, Compute: 25, Ceiling: 25, LowPriority: true,
+			Name: "app", Slices: []booking.Slice{{UUID: "MIG-1", Pool: "MIG-1", Memory: 4096}},
+			Compute: 25, Ceiling: 25, CeilingLoweredFrom: 50, LowPriority: true,
 		}},
 		BookedAt: time.Date(2026, 12, 25, 7, 0, 0, 0, time.UTC),
-		Sandbox:  "sandbox-1", Process: proc.ID{PID: 40, Start: 400}, Claim: "claim-1", Ended: true,
+		Sandbox:  "sandbox-1", Process: proc.ID{PID: 40, Start: 400}, Claim: "claim-1", Stopped: true,
 		Containers: []Container{{ID: "c-1", Name: "app", Share: "app", UID: 1000, Process: proc.ID{PID: 41, Start: 410}, Cgroup: "/pods/c-1"}},
 	}
 	sampleNode = Node{
@@ -37,11 +45,11 @@ var (
 	}
 )
 
-func requireSamples(t *testing.T, l Ledger) {
+func requireSamples(t *testing.T, l Ledger, holder Holder) {
 	t.Helper()
 	holders, err := l.Holders()
 	require.NoError(t, err)
-	require.Equal(t, []Holder{sampleHolder}, holders)
+	require.Equal(t, []Holder{holder}, holders)
 	saved, err := l.Node()
 	require.NoError(t, err)
 	require.Equal(t, sampleNode, saved)
@@ -55,12 +63,57 @@ func withSamples(t *testing.T) Ledger {
 	return l
 }
 
-func TestWhatIsSavedIsRead(t *testing.T) { requireSamples(t, withSamples(t)) }
+func TestWhatIsSavedIsRead(t *testing.T) { requireSamples(t, withSamples(t), sampleHolder) }
 
 func TestVersion1OpensWhole(t *testing.T) {
-	dir := t.TempDir()
-	require.NoError(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
-	requireSamples(t, In(dir, "boot-1"))
+	released := sampleHolder
+	released.Request, released.Shares = request.Pod{}, slices.Clone(released.Shares)
+	released.Shares[0].CeilingLoweredFrom = 0
+	for sample, holder := range map[string]Holder{"testdata/v1": released, "testdata/v1-request": sampleHolder} {
+		dir := t.TempDir()
+		require.NoError(t, os.CopyFS(dir, os.DirFS(sample)))
+		requireSamples(t, In(dir, "boot-1"), holder)
+	}
+}
+
+func TestWhatIsSavedOnlyAddsToWhatTheFirstReleaseReads(t *testing.T) {
+	added := regexp.MustCompile(`"request":\{.*?\},("shares")|"ceilingLoweredFrom":50,`)
+	saved, released := withSamples(t), In("testdata/v1", "boot-1")
+	for ours, theirs := range map[string]string{
+		saved.holderPath(sampleHolder.Key()): released.holderPath(sampleHolder.Key()), saved.nodePath(): released.nodePath(),
+	} {
+		got, err := os.ReadFile(ours)
+		require.NoError(t, err)
+		want, err := os.ReadFile(theirs)
+		require.NoError(t, err)
+		assert.JSONEq(t, string(want), added.ReplaceAllString(string(got), "$1"))
+	}
+}
+
+func TestState(t *testing.T) {
+	self, err := proc.Find(os.Getpid())
+	require.NoError(t, err)
+	alive, exited := self.ID, proc.ID{PID: self.PID, Start: self.Start - 1}
+	pod, lone := api.Holder{Kind: api.KindPod}, api.Holder{Kind: api.KindContainer}
+	for _, tc := range []struct {
+		name   string
+		holder Holder
+		want   State
+		keeps  bool
+	}{
+		{"just booked", Holder{Holder: lone, BookedAt: time.Now()}, Pending, true},
+		{"booked long ago", Holder{Holder: lone}, Expired, false},
+		{"a pod between containers", Holder{Holder: pod, Process: alive, Containers: []Container{{Process: exited}}}, Active, true},
+		{"a pod with no sandbox process", Holder{Holder: pod, Containers: []Container{{Process: exited}}}, Active, true},
+		{"a pod whose sandbox died", Holder{Holder: pod, Process: exited}, SandboxExited, false},
+		{"a claim outlasts a sandbox", Holder{Holder: pod, Process: exited, Claim: "c"}, Claimed, true},
+		{"a stop ends a claim", Holder{Holder: pod, Process: alive, Claim: "c", Stopped: true}, Stopping, false},
+		{"a lone container runs", Holder{Holder: lone, Containers: []Container{{Process: alive}}}, Active, true},
+		{"a lone container has exited", Holder{Holder: lone, Containers: []Container{{Process: exited}}}, ProcessExited, false},
+	} {
+		assert.Equal(t, tc.want, tc.holder.State(), tc.name)
+		assert.Equal(t, tc.keeps, tc.holder.State().KeepsShares(), tc.name)
+	}
 }
 
 func TestAnotherBootsRecordsAreDropped(t *testing.T) {
@@ -86,7 +139,7 @@ func TestDamageSpoilsOneRecordOnly(t *testing.T) {
 			holders, err := l.Holders()
 			require.ErrorContains(t, err, damaged)
 			assert.Equal(t, []Holder{sampleHolder}, holders)
-			requireSamples(t, l)
+			requireSamples(t, l, sampleHolder)
 		})
 	}
 }

@@ -8,99 +8,102 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/wait"
+	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
 
-const settlingPoll = 20 * time.Millisecond
+const startupPoll = 20 * time.Millisecond
 
 // Admit is the gate's check. It records the container's process, and returns once
 // a server is there for it, or with the cause when ctx ends. It also returns
 // the holder, where there is one.
 func (r *Registry) Admit(ctx context.Context, req api.AdmitRequest) (api.Holder, error) {
 	// A start that coincides with mpsd's own waits: a failed gate costs a Job an attempt.
-	for (r.Hardware.View().Starting || r.awaitsRebuild(req.Holder)) && wait.Sleep(ctx, settlingPoll) {
-		continue
+	for ctx.Err() == nil && (r.Hardware.View().Starting || r.awaitsRebuild(req.Holder)) {
+		wait.Sleep(ctx, startupPoll)
 	}
-	entry, err := r.enter(req)
+	a, err := r.register(req)
 	if err != nil {
-		return entry.holder, err
+		return a.holder, err
 	}
-	for _, pool := range entry.seat.pools {
+	for _, pool := range a.pools {
 		// Beside containers of its own uid it takes the server as it is, which one of their processes may have changed.
-		if entry.accompanied[pool.Name()] {
+		if a.occupied[pool.Name()] {
 			err = pool.Await(ctx)
 		} else {
-			err = pool.Serve(ctx, entry.uid)
+			err = pool.Serve(ctx, a.uid)
 		}
 		if other, ok := errors.AsType[mps.OtherUserError](err); ok {
-			return entry.holder, userConflict(r.Hardware.View(), entry.uid, other.UID)
+			return a.holder, userConflict(r.Hardware.View(), a.uid, other.UID)
 		} else if err != nil {
-			return entry.holder, err
+			return a.holder, err
 		}
 	}
-	return entry.holder, nil
+	return a.holder, nil
 }
 
-// entry is a container that has been recorded, and has yet to get its server.
-type entry struct {
+// admission is a container that has been recorded, and has yet to get its server.
+type admission struct {
 	holder api.Holder
-	seat   seat
+	pools  []fleet.Pool
 	uid    uint32
-	// accompanied has the pools in which other containers run.
-	accompanied map[string]bool
+	// occupied has the pools in which other containers run.
+	occupied map[string]bool
 }
 
-func (r *Registry) enter(req api.AdmitRequest) (entry, error) {
+// register checks a container against its booking, and adds it to the record.
+func (r *Registry) register(req api.AdmitRequest) (admission, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h, held := r.holders[req.Holder]
-	e := entry{holder: h.Holder, accompanied: map[string]bool{}}
-	if !held || h.Ended {
-		return e, refusal.New(refusal.NotReady, "container %q has no booking any more; create it again", req.Container.Name)
+	a := admission{holder: h.Holder, occupied: map[string]bool{}}
+	if !held || h.State() == ledger.Stopping {
+		return a, refusal.New(refusal.NotReady, "container %q has no booking any more; create it again", req.Container.Name)
+	}
+	share, err := bookedShare(h, req.Container)
+	if err != nil {
+		return a, err
 	}
 	view := r.Hardware.View()
-	name, err := shareName(h, req.Container)
+	located, err := locate(view, share)
 	if err != nil {
-		return e, err
-	}
-	share, _ := h.Share(name)
-	if e.seat, err = seatOf(view, share); err != nil {
-		return e, err
+		return a, err
 	}
 	if h.Kind != api.KindProcess { // A plain process has no spec.
-		if err := e.seat.check(h.Kind, req.Container); err != nil {
-			return e, err
+		if err := located.checkSpec(h.Kind, req.Container); err != nil {
+			return a, err
 		}
 	}
-	container, err := describe(h.Kind, name, req.Container)
+	container, err := describe(h.Kind, share.Name, req.Container)
 	if err != nil {
-		return e, err
+		return a, err
 	}
-	e.uid = container.UID
-	if err := r.checkUserLocked(view, e.seat, e.uid); err != nil {
-		return e, err
+	a.pools, a.uid = located.pools, container.UID
+	if err := r.checkUserLocked(view, a.pools, a.uid); err != nil {
+		return a, err
 	}
-	r.eachSoleUserLocked(view, func(pool string, c ledger.Container) {
-		e.accompanied[pool] = e.accompanied[pool] || c.Process != container.Process && c.Process.Alive()
-	})
-	r.amendLocked(withContainer(h, container))
-	return e, nil
+	for pool, c := range r.singleUserContainersLocked(view) {
+		a.occupied[pool] = a.occupied[pool] || c.Process != container.Process && c.Process.Alive()
+	}
+	r.updateLocked(withContainer(h, container))
+	return a, nil
 }
 
-// shareName returns the booked share that a container's gate stands for.
-func shareName(h ledger.Holder, c api.Container) (string, error) {
-	name := ""
-	if _, own := h.Share(c.Name); own {
-		name = c.Name
+// bookedShare returns the share that a container's gate stands for: its own, or else the pod's.
+func bookedShare(h ledger.Holder, c api.Container) (booking.Share, error) {
+	share, ok := h.Share(c.Name)
+	if !ok {
+		share, ok = h.Share("")
 	}
-	if share, ok := h.Share(name); !ok || !slices.Equal(share.UUIDs(), c.GPUs) {
-		return "", refusal.New(refusal.NotReady, "container %q was made for a booking that has ended; create it again", c.Name)
+	if !ok || !slices.Equal(share.UUIDs(), c.GPUs) {
+		return share, refusal.New(refusal.NotReady, "container %q was made for a booking that has ended; create it again", c.Name)
 	}
-	return name, nil
+	return share, nil
 }
 
 // describe looks up a running container's process.

@@ -1,7 +1,6 @@
 package shares
 
 import (
-	"maps"
 	"slices"
 
 	"mpshare.dev/mpshare/internal/api"
@@ -19,28 +18,29 @@ var errUnprepared = refusal.New(refusal.NotReady,
 // Prepare books a ResourceClaim's shares on the GPUs that the scheduler chose. For a
 // claim written by hand it returns the CDI names that deliver the grant.
 func (r *Registry) Prepare(req api.PrepareRequest) ([]string, error) {
-	c, err := readWish(req.Holder, req.Annotations)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	asked, err := r.resolveLocked(req.Holder, req.Annotations)
 	if err != nil {
 		return nil, err
 	}
-	if req.Claim == "" || !c.Kind.InKubernetes() || len(c.pod.Requests) == 0 {
+	if req.Claim == "" || !asked.Kind.InKubernetes() || len(asked.Request.Requests) == 0 {
 		return nil, refusal.New(refusal.InvalidRequest, "a claim needs its uid, a pod or itself as its holder, and a request")
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
 	view := r.Hardware.View()
-	h, err := r.claimedLocked(view, c, req)
+	h, err := r.claimedLocked(view, asked, req)
 	if err != nil {
 		return nil, err
 	}
 	var grant *edits.Grant
-	if c.Kind == api.KindClaim {
+	if h.Kind == api.KindClaim {
 		// Its containers are not known yet, so it gets what a privileged one needs.
-		if grant, err = r.grantLocked(view, h, h.Shares[0], api.BookRequest{Spec: edits.Container{Privileged: true}}, nil); err != nil {
+		grant, err = r.grantLocked(view, h, h.Shares[0], api.BookRequest{Spec: edits.Container{Privileged: true}}, nil)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if err := r.recordLocked(h); err != nil {
+	if err := r.commitLocked(h); err != nil {
 		return nil, err
 	}
 	for _, share := range h.Shares {
@@ -53,22 +53,23 @@ func (r *Registry) Prepare(req api.PrepareRequest) ([]string, error) {
 	return append(grant.Devices, device), err
 }
 
-// claimedLocked returns the holder's record with its shares on the scheduler's GPUs, which may not be recorded yet.
-func (r *Registry) claimedLocked(view *fleet.View, c wish, req api.PrepareRequest) (ledger.Holder, error) {
-	r.settleLocked(c.Key())
-	h, held := r.holders[c.Key()]
+// claimedLocked returns the holder's record with its shares on the scheduler's GPUs. The caller commits it.
+func (r *Registry) claimedLocked(view *fleet.View, asked ledger.Holder, req api.PrepareRequest) (ledger.Holder, error) {
+	h, current := r.currentLocked(asked)
 	elsewhere := slices.ContainsFunc(h.Shares, func(share booking.Share) bool {
 		return !slices.Equal(slices.Sorted(slices.Values(share.UUIDs())), slices.Sorted(slices.Values(req.GPUs[share.Name])))
 	})
-	h, err := r.renewLocked(c, h, !held || h.Ended || elsewhere || !maps.Equal(h.Annotations, c.annotations))
-	if err != nil {
-		return h, err
+	if !current || elsewhere || h.State() == ledger.Stopping {
+		if err := checkReplaceable(h); err != nil {
+			return h, err
+		}
+		h = asked
 	}
 	h.Claim = req.Claim
-	return r.completeLocked(view, c, h, func() ([]booking.Share, error) {
-		ask := r.askLocked(c, lacks(h))
+	return r.completeLocked(view, h, func() ([]booking.Share, error) {
+		ask := r.askLocked(h, unplaced(h))
 		ask.Pinned = req.GPUs
-		return placement.Place(r.placementLocked(view, c.Kind), r.Config, ask)
+		return placement.Place(r.gpusLocked(view, h), r.Config, ask)
 	})
 }
 
@@ -78,7 +79,7 @@ func (r *Registry) Unprepare(claim string) {
 	defer r.mu.Unlock()
 	for _, h := range r.holders {
 		if h.Claim == claim && claim != "" {
-			r.endLocked(h)
+			r.stopLocked(h)
 		}
 	}
 }

@@ -17,7 +17,7 @@ var (
 )
 
 func TestAPodWithAClaimGetsOnlyTheSchedulersGPU(t *testing.T) {
-	r := open(t.Context(), t, newSoundNode(2, 16000), ledger.In(t.TempDir(), "boot"))
+	r := open(t.Context(), t, newHealthyNode(2, 16000), ledger.In(t.TempDir(), "boot"))
 	create := api.BookRequest{Holder: web, Annotations: fourGiB, Container: "app", Claimed: true}
 	for range 2 {
 		_, err := r.Book(create)
@@ -34,7 +34,7 @@ func TestAPodWithAClaimGetsOnlyTheSchedulersGPU(t *testing.T) {
 }
 
 func TestABookingWithNoProcessExpiresUnlessAClaimHoldsIt(t *testing.T) {
-	n, store := newSoundNode(2, 16000), ledger.In(t.TempDir(), "boot")
+	n, store := newHealthyNode(2, 16000), ledger.In(t.TempDir(), "boot")
 	r := open(t.Context(), t, n, store)
 	_, err := r.Prepare(onGPU1)
 	require.NoError(t, err)
@@ -43,7 +43,7 @@ func TestABookingWithNoProcessExpiresUnlessAClaimHoldsIt(t *testing.T) {
 	require.Len(t, open(t.Context(), t, n, store).Holders(), 2)
 
 	for _, h := range r.Holders() {
-		h.BookedAt = time.Now().Add(-unclaimedFor - time.Second)
+		h.BookedAt = time.Now().Add(-ledger.PendingTimeout - time.Second)
 		require.NoError(t, store.Save(h))
 	}
 	left := open(t.Context(), t, n, store).Holders()

@@ -21,43 +21,45 @@ import (
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
 
-// soundNode is a node whose one pool is always ready.
-type soundNode struct{ view *fleet.View }
+// healthyNode is a node whose one pool is always ready.
+type healthyNode struct{ view *fleet.View }
 
-func newSoundNode(gpus int, memory size.MiB) soundNode {
+func newHealthyNode(gpus int, memory size.MiB) healthyNode {
 	var found node.Node
 	for i := range gpus {
 		found.GPUs = append(found.GPUs, node.GPU{UUID: fmt.Sprint("GPU-", i), Model: "L4", Memory: memory, SMs: 58, Capability: "8.9", Minor: i})
 	}
-	n := soundNode{&fleet.View{}}
+	n := healthyNode{&fleet.View{}}
 	for _, laid := range placement.Layout(found, config.Default()) {
 		n.view.GPUs = append(n.view.GPUs, fleet.GPU{GPU: laid, MPS: n, CDIName: "nvidia.com/gpu=" + laid.UUID})
 	}
 	return n
 }
 
-func (n soundNode) View() *fleet.View                  { return n.view }
-func (soundNode) Recheck()                             {}
-func (soundNode) Name() string                         { return "shared" }
-func (soundNode) Mounts() edits.Pool                   { return edits.Pool{PipeDir: "/pipe"} }
-func (soundNode) State() mps.State                     { return mps.State{MultiUser: true} }
-func (soundNode) Await(context.Context) error          { return nil }
-func (soundNode) Serve(context.Context, uint32) error  { return nil }
-func (soundNode) Terminate(context.Context, int) error { return nil }
-func (soundNode) RemoveShares(func(string) bool) error { return nil }
+func (n healthyNode) View() *fleet.View                  { return n.view }
+func (healthyNode) Recheck()                             {}
+func (healthyNode) Name() string                         { return "shared" }
+func (healthyNode) Mounts() edits.Pool                   { return edits.Pool{PipeDir: "/pipe"} }
+func (healthyNode) State() mps.State                     { return mps.State{MultiUser: true} }
+func (healthyNode) Await(context.Context) error          { return nil }
+func (healthyNode) Serve(context.Context, uint32) error  { return nil }
+func (healthyNode) Terminate(context.Context, int) error { return nil }
+func (healthyNode) RemoveShares(func(string) bool) error { return nil }
 
-func (soundNode) Share(string, cdi.ContainerEdits) (string, bool, error) { return "", false, nil }
+func (healthyNode) Share(string, cdi.ContainerEdits) (string, bool, error) { return "", false, nil }
 
-func open(ctx context.Context, t require.TestingT, n soundNode, store Store) *Registry {
+func open(ctx context.Context, t require.TestingT, n healthyNode, store Store) *Registry {
 	log := logrus.New()
 	log.SetOutput(io.Discard)
-	r, err := Open(ctx, Options{Config: config.Default(), Store: store, Hardware: n, Specs: n, Socket: "/socket", GateProgram: os.Args[0], Log: log})
+	r, err := Open(ctx, Options{
+		Config: config.Default(), Store: store, Hardware: n, Specs: n, Socket: "/socket", GateProgram: os.Args[0], Log: log,
+	})
 	require.NoError(t, err)
 	return r
 }
 
-// mortalStore is the ledger of an mpsd that dies at a chosen write: no later one reaches the disk.
-type mortalStore struct {
+// crashingStore is the ledger of an mpsd that dies at a chosen write: no later one reaches the disk.
+type crashingStore struct {
 	ledger.Ledger
 	mu sync.Mutex
 	// writesLeft counts down to its death. lastLands says whether it dies after that write or before.
@@ -65,29 +67,30 @@ type mortalStore struct {
 	lastLands  bool
 }
 
-func (s *mortalStore) write(do func() error) error {
+func (s *crashingStore) write(do func() error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.writesLeft--; s.writesLeft > 0 || s.writesLeft == 0 && s.lastLands {
+	s.writesLeft--
+	if s.writesLeft > 0 || s.writesLeft == 0 && s.lastLands {
 		return do()
 	}
 	return nil
 }
 
-func (s *mortalStore) Save(h ledger.Holder) error {
+func (s *crashingStore) Save(h ledger.Holder) error {
 	return s.write(func() error { return s.Ledger.Save(h) })
 }
-func (s *mortalStore) Remove(key string) error {
+func (s *crashingStore) Remove(key string) error {
 	return s.write(func() error { return s.Ledger.Remove(key) })
 }
 
-func (s *mortalStore) dead() bool {
+func (s *crashingStore) dead() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.writesLeft <= 0
 }
 
-func (s *mortalStore) dieAt(write int, lands bool) {
+func (s *crashingStore) dieAt(write int, lands bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.writesLeft, s.lastLands = write, lands

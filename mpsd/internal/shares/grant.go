@@ -16,15 +16,15 @@ import (
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
-// seat is where a share is on the node now.
-type seat struct {
+// locatedShare is a share with its GPUs and pools as they are now.
+type locatedShare struct {
 	share booking.Share
 	gpus  []fleet.GPU
 	pools []fleet.Pool
 }
 
-func seatOf(view *fleet.View, share booking.Share) (seat, error) {
-	s := seat{share: share}
+func locate(view *fleet.View, share booking.Share) (locatedShare, error) {
+	s := locatedShare{share: share}
 	for _, slice := range share.Slices {
 		g, ok := view.Find(slice.UUID)
 		switch {
@@ -33,7 +33,7 @@ func seatOf(view *fleet.View, share booking.Share) (seat, error) {
 		case !ok:
 			return s, refusal.New(refusal.NotReady, "the share is on %s, which the node no longer has; create the pod again", slice.UUID)
 		case g.Broken != nil || g.MPS == nil:
-			return s, down(g, g.Down())
+			return s, refusedOn(g, g.Down())
 		}
 		s.gpus = append(s.gpus, g)
 		if !slices.Contains(s.pools, g.MPS) {
@@ -43,19 +43,19 @@ func seatOf(view *fleet.View, share booking.Share) (seat, error) {
 	return s, nil
 }
 
-// obstacle says why such a holder can't start on the GPU now, or is nil.
-func obstacle(g fleet.GPU, kind api.Kind) *refusal.Error {
+// startRefusal says why such a holder can't start on the GPU now, or is nil.
+func startRefusal(g fleet.GPU, kind api.Kind) *refusal.Error {
 	if kind == api.KindProcess { // It has the host's devices and libraries already.
 		return g.Down()
 	}
 	return cmp.Or(g.Down(), g.NoCDI)
 }
 
-func down(g fleet.GPU, problem *refusal.Error) error {
+func refusedOn(g fleet.GPU, problem *refusal.Error) error {
 	return refusal.New(problem.Reason, "the share is on %s: %s", g.Name(g.Index), problem.Detail)
 }
 
-func (s seat) edits(privileged bool) cdi.ContainerEdits {
+func (s locatedShare) edits(privileged bool) cdi.ContainerEdits {
 	var gpus []booking.GPU
 	for _, g := range s.gpus {
 		gpus = append(gpus, g.GPU)
@@ -67,8 +67,8 @@ func (s seat) edits(privileged bool) cdi.ContainerEdits {
 	return cdi.ContainerEdits{Env: edits.Env(s.share, gpus, privileged), Mounts: edits.Mounts(pools)}
 }
 
-// check refuses a final spec that has lost part of its grant.
-func (s seat) check(kind api.Kind, c api.Container) error {
+// checkSpec refuses a final spec that has lost part of its grant.
+func (s locatedShare) checkSpec(kind api.Kind, c api.Container) error {
 	var minors []int
 	for _, g := range s.gpus {
 		minors = append(minors, g.Minor)
@@ -81,20 +81,22 @@ func (s seat) check(kind api.Kind, c api.Container) error {
 }
 
 // grantLocked refuses whatever is known to make the gate fail, as a retry here costs the pod nothing.
-func (r *Registry) grantLocked(view *fleet.View, h ledger.Holder, share booking.Share, req api.BookRequest, uid *uint32) (*edits.Grant, error) {
-	s, err := seatOf(view, share)
+func (r *Registry) grantLocked(
+	view *fleet.View, h ledger.Holder, share booking.Share, req api.BookRequest, uid *uint32,
+) (*edits.Grant, error) {
+	s, err := locate(view, share)
 	if err != nil {
 		return nil, err
 	}
 	grant := &edits.Grant{GPUs: share.UUIDs(), Edits: s.edits(req.Spec.Privileged)}
 	for _, g := range s.gpus {
-		if problem := obstacle(g, h.Kind); problem != nil {
-			return nil, down(g, problem)
+		if problem := startRefusal(g, h.Kind); problem != nil {
+			return nil, refusedOn(g, problem)
 		}
 		grant.Devices = append(grant.Devices, g.CDIName)
 	}
 	if uid != nil {
-		if err := r.checkUserLocked(view, s, *uid); err != nil {
+		if err := r.checkUserLocked(view, s.pools, *uid); err != nil {
 			return nil, err
 		}
 	}

@@ -42,9 +42,9 @@ type modelContainer struct {
 
 // world plays containerd and the plugin, with real processes, against an mpsd that can die.
 type world struct {
-	node     soundNode
+	node     healthyNode
 	dir      string
-	store    *mortalStore
+	store    *crashingStore
 	registry *Registry
 	stop     context.CancelFunc
 	pods     []*modelPod
@@ -56,11 +56,11 @@ type world struct {
 func spawn(t *rapid.T) *exec.Cmd {
 	process := exec.Command("sleep", "600")
 	require.NoError(t, process.Start())
-	t.Cleanup(func() { end(process) })
+	t.Cleanup(func() { kill(process) })
 	return process
 }
 
-func end(process *exec.Cmd) {
+func kill(process *exec.Cmd) {
 	if process != nil && process.ProcessState == nil {
 		_ = process.Process.Kill()
 		_ = process.Wait()
@@ -83,7 +83,7 @@ func (w *world) restart(t *rapid.T, loseLedger bool) {
 	}
 	var ctx context.Context
 	ctx, w.stop = context.WithCancel(context.Background())
-	w.store = &mortalStore{Ledger: ledger.In(w.dir, "boot"), writesLeft: 1 << 30}
+	w.store = &crashingStore{Ledger: ledger.In(w.dir, "boot"), writesLeft: 1 << 30}
 	w.registry = open(ctx, t, w.node, w.store)
 	for _, pod := range w.pods {
 		req := api.RestoreRequest{Holder: pod.Holder, Sandbox: pod.sandbox, Annotations: pod.annotations}
@@ -145,7 +145,8 @@ func (w *world) create(t *rapid.T) {
 	gate, _ := edits.ParseGate(grant.Edits.Hooks[0].Args)
 	c := &modelContainer{Container: api.Container{ID: w.id(), Name: name, GPUs: gate.GPUs}}
 	gpu, _ := w.node.view.Find(gate.GPUs[0])
-	c.Spec = edits.Container{Env: grant.Edits.Env, Minors: []int{gpu.Minor}, Mounts: []edits.Mount{{Source: "/pipe", Destination: "/run/nvidia-mps/0", ReadOnly: true}}}
+	pipe := edits.Mount{Source: "/pipe", Destination: "/run/nvidia-mps/0", ReadOnly: true}
+	c.Spec = edits.Container{Env: grant.Edits.Env, Minors: []int{gpu.Minor}, Mounts: []edits.Mount{pipe}}
 	if _, own := pod.annotations["mpshare.dev/"+name+".memory"]; own {
 		c.share = name + "."
 	}
@@ -178,7 +179,7 @@ func (w *world) start(t *rapid.T) {
 }
 
 func (c *modelContainer) exit() {
-	end(c.process)
+	kill(c.process)
 	c.PID = 0
 }
 
@@ -204,7 +205,7 @@ func (w *world) forget(pod *modelPod) {
 // killSandbox leaves the pod's containers running.
 func (w *world) killSandbox(t *rapid.T) {
 	pod := w.pick(t)
-	end(pod.process)
+	kill(pod.process)
 	if pod.sandbox.PID = 0; !pod.running() {
 		w.forget(pod)
 	}
@@ -215,7 +216,7 @@ func (w *world) stopPod(t *rapid.T) {
 	for _, c := range pod.containers {
 		c.exit()
 	}
-	end(pod.process)
+	kill(pod.process)
 	w.forget(pod)
 	switch rapid.SampledFrom([]string{"event", "lost event", "new sandbox"}).Draw(t, "then") {
 	case "event":
@@ -248,7 +249,8 @@ func (w *world) check(t *rapid.T) {
 			counted[c.share] = true
 		}
 		if pod.granted {
-			require.True(t, slices.ContainsFunc(holders, func(h ledger.Holder) bool { return h.Holder == pod.Holder }), "%s lost its shares", pod.Holder)
+			held := slices.ContainsFunc(holders, func(h ledger.Holder) bool { return h.Holder == pod.Holder })
+			require.True(t, held, "%s lost its shares", pod.Holder)
 		}
 	}
 	for _, gpu := range w.registry.Placement(w.node.view) {
@@ -286,7 +288,7 @@ func (w *world) requireSettled(t *rapid.T) {
 func TestLedgerEndsEqualToWhatRuns(t *testing.T) {
 	dir := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
-		w := &world{node: newSoundNode(2, 8320), dir: dir + "/state"}
+		w := &world{node: newHealthyNode(2, 8320), dir: dir + "/state"}
 		w.restart(t, true)
 		defer func() {
 			w.store.dieAt(0, false)
@@ -308,7 +310,7 @@ func TestLedgerEndsEqualToWhatRuns(t *testing.T) {
 			for _, c := range pod.containers {
 				c.exit()
 			}
-			end(pod.process)
+			kill(pod.process)
 		}
 		w.pods = nil
 		w.requireSettled(t)

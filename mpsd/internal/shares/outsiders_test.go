@@ -12,7 +12,7 @@ import (
 )
 
 func TestAnOutsidersMemoryIsFreeAsSoonAsItHasEnded(t *testing.T) {
-	r := open(t.Context(), t, newSoundNode(1, 8320), ledger.In(t.TempDir(), "boot"))
+	r := open(t.Context(), t, newHealthyNode(1, 8320), ledger.In(t.TempDir(), "boot"))
 	req := api.BookRequest{Holder: api.Holder{Kind: api.KindProcess}, Annotations: map[string]string{"mpshare.dev/fraction": "1"}}
 	self, err := proc.Find(os.Getpid())
 	require.NoError(t, err)

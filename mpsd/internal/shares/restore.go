@@ -10,6 +10,7 @@ import (
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
@@ -38,8 +39,7 @@ func (r *Registry) rebuildingLocked() bool { return time.Now().Before(r.rebuildU
 func (r *Registry) awaitsRebuild(key string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	_, held := r.holders[key]
-	return !held && r.rebuildingLocked()
+	return !r.holdsLocked(key) && r.rebuildingLocked()
 }
 
 // Rebuilt says that every holder has been restored. The shares that no container
@@ -49,71 +49,66 @@ func (r *Registry) Rebuilt() {
 	defer r.mu.Unlock()
 	r.rebuildUntil = time.Time{}
 	view := r.Hardware.View()
-	for _, h := range slices.Collect(maps.Values(r.holders)) {
-		c, err := readWish(h.Holder, h.Annotations)
-		if err != nil || len(h.Shares) == len(c.pod.Requests) {
+	for _, h := range r.holders {
+		if len(unplaced(h)) == 0 {
 			continue
 		}
-		gpus := r.asRestoredLocked(view)
+		gpus := r.bookingsOnlyLocked(view, h)
 		for i := range gpus {
 			gpus[i].Closed = view.GPUs[i].Closed
 		}
 		// If they don't fit now, the container that needs one is told why.
-		if shares, err := placement.Place(gpus, r.Config, r.askLocked(c, lacks(h))); err == nil {
-			h.Shares = append(slices.Clone(h.Shares), shares...)
-			r.amendLocked(h)
+		if shares, err := placement.Place(gpus, r.Config, r.askLocked(h, unplaced(h))); err == nil {
+			h.Shares = slices.Concat(h.Shares, shares)
+			r.updateLocked(h)
 		}
 	}
 }
 
-func lacks(h ledger.Holder) func(share string) bool {
-	return func(name string) bool {
-		_, has := h.Share(name)
-		return !has
+// Restore takes the runtime's word for a holder where the ledger has lost it. What its containers claim is
+// checked as a new request would be, but on the GPUs that they already have. What the ledger has is not checked again.
+func (r *Registry) Restore(req api.RestoreRequest) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	before, held := r.holders[req.Holder.Key()]
+	h := before
+	sandbox, sandboxErr := proc.Find(req.Sandbox.PID)
+	switch {
+	case !held:
+		h, err = r.resolveLocked(req.Holder, req.Annotations)
+		if err != nil {
+			return err
+		}
+		h.Sandbox, h.Process, h.Stopped = req.Sandbox.ID, sandbox.ID, h.Kind == api.KindPod && sandboxErr != nil
+	case h.Sandbox != req.Sandbox.ID && !maps.Equal(h.Annotations, request.Filter(req.Annotations)):
+		return nil // These containers belong to a sandbox that has been replaced.
+	case sandboxErr == nil && !h.Process.Alive():
+		h.Sandbox, h.Process, h.Stopped = req.Sandbox.ID, sandbox.ID, false
 	}
-}
-
-// Restore takes the runtime's word for a holder where the ledger has lost it. What its containers
-// claim is checked as a new request would be, but on the GPUs that they already have.
-func (r *Registry) Restore(req api.RestoreRequest) error {
-	c, err := readWish(req.Holder, req.Annotations)
+	shares, err := r.lostSharesLocked(h, req.Containers)
 	if err != nil {
 		return err
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	h, held := r.holders[c.Key()]
-	if !held {
-		h = ledger.Holder{Holder: c.Holder, Annotations: c.annotations, BookedAt: time.Now(), Sandbox: req.Sandbox.ID}
-		sandbox, err := proc.Find(req.Sandbox.PID)
-		h.Process, h.Ended = sandbox.ID, c.Kind == api.KindPod && err != nil
-	} else if h.Sandbox != req.Sandbox.ID && !maps.Equal(h.Annotations, c.annotations) {
-		return nil // These containers belong to a sandbox that has been replaced.
-	} else if sandbox, err := proc.Find(req.Sandbox.PID); err == nil && !h.Process.Alive() {
-		h.Sandbox, h.Process, h.Ended = req.Sandbox.ID, sandbox.ID, false
-	}
-	before := r.holders[c.Key()]
-	if h, err = r.restoreSharesLocked(c, h, req.Containers); err != nil {
-		return err
-	}
+	h.Shares = slices.Concat(h.Shares, shares)
 	for _, container := range req.Containers {
 		known := slices.ContainsFunc(h.Containers, func(old ledger.Container) bool { return old.ID == container.ID })
-		if name, err := shareName(h, container); err == nil && !known && container.PID != 0 {
-			if record, err := describe(h.Kind, name, container); err == nil { // Otherwise it has just ended.
+		if share, err := bookedShare(h, container); err == nil && !known && container.PID != 0 {
+			if record, err := describe(h.Kind, share.Name, container); err == nil { // Otherwise it has just exited.
 				h = withContainer(h, record)
 			}
 		}
 	}
-	changed := len(h.Shares) != len(before.Shares) || h.Process != before.Process || !slices.Equal(h.Containers, before.Containers)
+	changed := len(shares) > 0 || h.Process != before.Process || !slices.Equal(h.Containers, before.Containers)
 	if changed && len(h.Shares) > 0 {
-		r.logFor(h.Holder).Info("restored from what the runtime has")
-		r.amendLocked(h)
-		r.settleLocked(h.Key())
+		LogFor(r.Log, h.Holder).Info("restored from what the runtime has")
+		r.updateLocked(h)
+		r.freeIfDoneLocked(h.Key())
 	}
 	return nil
 }
 
-func (r *Registry) restoreSharesLocked(c wish, h ledger.Holder, containers []api.Container) (ledger.Holder, error) {
+// lostSharesLocked places the shares that containers have and the record lacks.
+func (r *Registry) lostSharesLocked(h ledger.Holder, containers []api.Container) ([]booking.Share, error) {
 	view, pinned := r.Hardware.View(), map[string][]string{}
 	draining := func(uuid string) bool {
 		g, _ := view.Find(uuid)
@@ -121,29 +116,27 @@ func (r *Registry) restoreSharesLocked(c wish, h ledger.Holder, containers []api
 	}
 	for _, container := range containers {
 		if container.PID == 0 && slices.ContainsFunc(container.GPUs, draining) {
-			continue // A forced drain may have ended it, and taken its share back.
+			continue // A forced drain may have killed it, and taken its share back.
 		}
-		name, ok := c.shareOf(container.Name)
-		if ok && lacks(h)(name) && (container.PID != 0 || pinned[name] == nil) {
+		if name, ok := requestedShare(h, container.Name); ok && (container.PID != 0 || pinned[name] == nil) {
 			pinned[name] = container.GPUs
 		}
 	}
-	if len(pinned) == 0 {
-		return h, nil
+	lost := slices.DeleteFunc(unplaced(h), func(r request.Request) bool { return pinned[r.Name] == nil })
+	if len(lost) == 0 {
+		return nil, nil
 	}
 	if len(view.GPUs) == 0 {
-		return h, refusal.New(refusal.NotReady, "the ledger can't be rebuilt yet: %s", view.Problem.Detail)
+		return nil, refusal.New(refusal.NotReady, "the ledger can't be rebuilt yet: %s", view.Problem.Detail)
 	}
-	ask := r.askLocked(c, func(name string) bool { return pinned[name] != nil })
+	ask := r.askLocked(h, lost)
 	ask.Pinned = pinned
-	shares, err := placement.Place(r.asRestoredLocked(view), r.Config, ask)
-	h.Shares = append(slices.Clone(h.Shares), shares...)
-	return h, err
+	return placement.Place(r.bookingsOnlyLocked(view, h), r.Config, ask)
 }
 
-// asRestoredLocked shows the GPUs with their bookings alone. Until all are restored, running clients look like outsiders.
-func (r *Registry) asRestoredLocked(view *fleet.View) []booking.GPU {
-	gpus := r.placementLocked(view, api.KindPod)
+// bookingsOnlyLocked shows the GPUs with their bookings alone. Until all are restored, running clients look like outsiders.
+func (r *Registry) bookingsOnlyLocked(view *fleet.View, h ledger.Holder) []booking.GPU {
+	gpus := r.gpusLocked(view, h)
 	for i := range gpus {
 		gpus[i].Closed, gpus[i].Foreign = nil, 0
 	}

@@ -16,16 +16,11 @@ import (
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/proc"
-	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
-
-// unclaimedFor is how long a booking lasts without a process. Its gate comes within seconds.
-const unclaimedFor = 2 * time.Minute
 
 // Store keeps holders' records. A ledger.Ledger is one.
 type Store interface {
@@ -60,27 +55,21 @@ type Options struct {
 // Registry is the node's shares.
 type Registry struct {
 	Options
-	// life ends the watches on processes.
-	life context.Context //nolint:containedctx // Watches outlast the calls that begin them.
+	// ctx ends the watches on processes.
+	ctx context.Context //nolint:containedctx // Watches outlast the calls that begin them.
 
 	// mu guards the rest.
 	mu sync.Mutex
 	// holders' records are replaced and never changed in place, so a copy of one can be kept.
-	holders map[string]ledger.Holder
-	// booked and namespaces are sums over holders, kept so that admission costs the same on a full node.
-	booked     map[string]booking.Load
-	namespaces map[string]size.MiB
-	outsiders  []Outsider
+	holders   map[string]ledger.Holder
+	outsiders []Outsider
 	// rebuildUntil holds back new shares while the runtime may know of some that the ledger has lost.
 	rebuildUntil time.Time
 }
 
 // Open reads the ledger, and frees what has ended since it was written. It watches processes until ctx ends.
 func Open(ctx context.Context, options Options) (*Registry, error) {
-	r := &Registry{
-		Options: options, life: ctx,
-		holders: map[string]ledger.Holder{}, booked: map[string]booking.Load{}, namespaces: map[string]size.MiB{},
-	}
+	r := &Registry{Options: options, ctx: ctx, holders: map[string]ledger.Holder{}}
 	holders, err := r.Store.Holders()
 	if errors.Is(err, ledger.ErrNewer) {
 		return nil, err
@@ -90,6 +79,9 @@ func Open(ctx context.Context, options Options) (*Registry, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, h := range holders {
+		if len(h.Request.Requests) == 0 {
+			h.Request, _ = parseRequest(h) // Without one it keeps its shares, and its next container is told why.
+		}
 		r.putLocked(h)
 	}
 	r.sweepLocked()
@@ -107,14 +99,28 @@ func (r *Registry) Holders() []ledger.Holder {
 func (r *Registry) InUse(uuids []string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.rebuildingLocked() || slices.ContainsFunc(uuids, func(uuid string) bool { return r.booked[uuid].Shares > 0 })
+	return r.rebuildingLocked() || r.bookedLocked(uuids)
 }
 
 // Booked reports whether a share is known to be booked on a GPU.
 func (r *Registry) Booked(uuid string) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.booked[uuid].Shares > 0
+	return r.bookedLocked([]string{uuid})
+}
+
+func (r *Registry) bookedLocked(uuids []string) bool {
+	for _, h := range r.holders {
+		if h.IsOn(uuids) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *Registry) holdsLocked(key string) bool {
+	_, held := r.holders[key]
+	return held
 }
 
 // Oldest says when the oldest holder began, or else the time now, and whether there may be one.
@@ -135,43 +141,22 @@ func (r *Registry) Oldest() (since time.Time, held bool) {
 	return time.Now().Add(-age - slack), len(r.holders) > 0
 }
 
-// Placement returns a view's GPUs as a new share would find them.
-func (r *Registry) Placement(view *fleet.View) []booking.GPU {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.placementLocked(view, api.KindPod)
-}
-
-func (r *Registry) placementLocked(view *fleet.View, kind api.Kind) []booking.GPU {
-	gpus := make([]booking.GPU, len(view.GPUs))
-	for i, g := range view.GPUs {
-		gpus[i] = g.GPU
-		if g.Closed == nil && g.Unusable == "" {
-			gpus[i].Closed = obstacle(g, kind)
-		}
-		gpus[i].Booked, gpus[i].Foreign = r.booked[g.UUID], r.foreignLocked(g.UUID)
-	}
-	return gpus
-}
-
 // putLocked adds or replaces a record in memory, and watches the processes that are new in it.
 func (r *Registry) putLocked(h ledger.Holder) {
 	key := h.Key()
 	before := r.holders[key]
-	r.countLocked(before, -1)
-	r.countLocked(h, +1)
 	r.holders[key] = h
 	for _, id := range processesOf(h) {
 		if !slices.Contains(processesOf(before), id) {
 			go func() {
-				if id.Wait(r.life) {
-					r.settle(key)
+				if id.Wait(r.ctx) {
+					r.freeIfDone(key)
 				}
 			}()
 		}
 	}
-	if len(processesOf(h)) == 0 && h.Claim == "" {
-		time.AfterFunc(time.Until(h.BookedAt.Add(unclaimedFor))+time.Second, func() { r.settle(key) })
+	if h.State() == ledger.Pending {
+		time.AfterFunc(time.Until(h.BookedAt.Add(ledger.PendingTimeout))+time.Second, func() { r.freeIfDone(key) })
 	}
 }
 
@@ -186,32 +171,13 @@ func processesOf(h ledger.Holder) []proc.ID {
 	return ids
 }
 
-func (r *Registry) countLocked(h ledger.Holder, sign int) {
-	for _, share := range h.Shares {
-		for _, slice := range share.Slices {
-			load := r.booked[slice.UUID]
-			load.Memory += size.MiB(sign) * slice.Memory
-			load.Compute += sign * share.Compute
-			load.Shares += sign
-			r.booked[slice.UUID] = load
-		}
-		if h.Kind.InKubernetes() {
-			if r.namespaces[h.Namespace] += size.MiB(sign) * share.Memory(); r.namespaces[h.Namespace] == 0 {
-				delete(r.namespaces, h.Namespace)
-			}
-		}
-	}
-}
-
-// amendLocked changes a record that is already booked. A ledger that can't be written must not harm its holder.
-func (r *Registry) amendLocked(h ledger.Holder) {
+// updateLocked changes a record that is already booked. A ledger that can't be written must not harm its holder.
+func (r *Registry) updateLocked(h ledger.Holder) {
 	r.putLocked(h)
 	if err := r.Store.Save(h); err != nil {
-		r.logFor(h.Holder).WithError(err).Warn("can't update the ledger")
+		LogFor(r.Log, h.Holder).WithError(err).Warn("can't update the ledger")
 	}
 }
-
-func (r *Registry) logFor(h api.Holder) *logrus.Entry { return LogFor(r.Log, h) }
 
 // LogFor names a holder in a log line.
 func LogFor(log logrus.FieldLogger, h api.Holder) *logrus.Entry {

@@ -1,28 +1,29 @@
 package shares
 
 import (
+	"iter"
+
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
-// eachSoleUserLocked visits the containers in pools that serve one uid at a time. They may have ended.
-func (r *Registry) eachSoleUserLocked(view *fleet.View, visit func(pool string, c ledger.Container)) {
+// singleUserContainersLocked yields the containers in pools that serve one uid at a time, each with its pool. They may have exited.
+func (r *Registry) singleUserContainersLocked(view *fleet.View) iter.Seq2[string, ledger.Container] {
 	poolOf := map[string]string{}
 	for _, g := range view.GPUs {
 		if g.MPS != nil && !g.MPS.State().MultiUser {
 			poolOf[g.UUID] = g.MPS.Name()
 		}
 	}
-	if len(poolOf) == 0 {
-		return
-	}
-	for _, h := range r.holders {
-		for _, c := range h.Containers {
-			share, _ := h.Share(c.Share)
-			for _, slice := range share.Slices {
-				if pool, ok := poolOf[slice.UUID]; ok {
-					visit(pool, c)
+	return func(yield func(string, ledger.Container) bool) {
+		for _, h := range r.holders {
+			for _, c := range h.Containers {
+				share, _ := h.Share(c.Share)
+				for _, slice := range share.Slices {
+					if pool, ok := poolOf[slice.UUID]; ok && !yield(pool, c) {
+						return
+					}
 				}
 			}
 		}
@@ -32,24 +33,25 @@ func (r *Registry) eachSoleUserLocked(view *fleet.View, visit func(pool string, 
 // conflictsLocked returns a refusal for each pool in which another uid's container runs.
 func (r *Registry) conflictsLocked(view *fleet.View, uid uint32) map[string]*refusal.Error {
 	conflicts := map[string]*refusal.Error{}
-	r.eachSoleUserLocked(view, func(pool string, c ledger.Container) {
+	for pool, c := range r.singleUserContainersLocked(view) {
 		if c.UID != uid && conflicts[pool] == nil && c.Process.Alive() {
 			conflicts[pool] = userConflict(view, uid, c.UID)
 		}
-	})
+	}
 	return conflicts
 }
 
 // userConflict doesn't name the other container, which may be another tenant's.
 func userConflict(view *fleet.View, uid, holding uint32) *refusal.Error {
 	return refusal.New(refusal.UserConflict,
-		"MPS here (driver %s) serves one uid at a time, and uid %d holds it; run as that uid in place of %d, wait, or use driver 555 or later with multiUser: auto",
+		"MPS here (driver %s) serves one uid at a time, and uid %d holds it; "+
+			"run as that uid in place of %d, wait, or use driver 555 or later with multiUser: auto",
 		view.Driver, holding, uid)
 }
 
-func (r *Registry) checkUserLocked(view *fleet.View, s seat, uid uint32) error {
+func (r *Registry) checkUserLocked(view *fleet.View, pools []fleet.Pool, uid uint32) error {
 	conflicts := r.conflictsLocked(view, uid)
-	for _, pool := range s.pools {
+	for _, pool := range pools {
 		if conflict := conflicts[pool.Name()]; conflict != nil {
 			return conflict
 		}

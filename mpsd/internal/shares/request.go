@@ -1,0 +1,66 @@
+package shares
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/placement"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/mpsd/internal/ledger"
+)
+
+// resolveLocked returns a new record, with a request and no shares. Annotations that the ledger
+// has already resolved are not parsed again: another release may have given them their meaning.
+func (r *Registry) resolveLocked(holder api.Holder, annotations map[string]string) (h ledger.Holder, err error) {
+	h = ledger.Holder{Holder: holder, Annotations: request.Filter(annotations), BookedAt: time.Now()}
+	if known := r.holders[h.Key()]; len(known.Request.Requests) > 0 && maps.Equal(known.Annotations, h.Annotations) {
+		h.Request = known.Request
+		return h, nil
+	}
+	h.Request, err = parseRequest(h)
+	return h, err
+}
+
+func parseRequest(h ledger.Holder) (request.Pod, error) {
+	switch h.Kind {
+	case api.KindPod:
+		return request.ParsePod(h.Annotations)
+	case api.KindContainer, api.KindProcess, api.KindClaim:
+		return request.ParseLone(h.Annotations)
+	}
+	return request.Pod{}, refusal.New(refusal.InvalidRequest, "%q is no kind of holder", h.Kind)
+}
+
+// requestedShare names a container's share. Outside a pod there is one, whatever the container is called.
+// Sidecars are the plugin's to skip: a second reading of the config here could disagree with it.
+func requestedShare(h ledger.Holder, container string) (string, bool) {
+	if h.Kind != api.KindPod {
+		return "", len(h.Request.Requests) > 0
+	}
+	return h.Request.ShareOf(container, nil)
+}
+
+// unplaced returns the holder's requests that have no share yet.
+func unplaced(h ledger.Holder) []request.Request {
+	return slices.DeleteFunc(slices.Clone(h.Request.Requests), func(r request.Request) bool {
+		_, placed := h.Share(r.Name)
+		return placed
+	})
+}
+
+// askLocked asks placement for some of a holder's requests.
+func (r *Registry) askLocked(h ledger.Holder, requests []request.Request) placement.Ask {
+	ask := placement.Ask{Pod: h.Request, Namespace: h.Namespace, Capped: h.Kind.InKubernetes()}
+	ask.Pod.Requests = requests
+	for _, other := range r.holdersWithLocked(h) {
+		if other.Kind.InKubernetes() && other.Namespace == h.Namespace {
+			for _, share := range other.Shares {
+				ask.NamespaceUsed += share.Memory()
+			}
+		}
+	}
+	return ask
+}
