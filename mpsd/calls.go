@@ -24,7 +24,7 @@ func (d *daemon) book(_ context.Context, req api.BookRequest) (api.BookReply, er
 	began := time.Now()
 	grant, err := d.shares.Book(req)
 	if grant != nil || err != nil {
-		d.answered(metrics.StepBook, began, req.Holder, req.Container, err)
+		d.observe(metrics.StepBook, began, req.Holder, req.Container, err)
 	}
 	return api.BookReply{Grant: grant}, err
 }
@@ -37,12 +37,13 @@ func (d *daemon) admit(ctx context.Context, req api.AdmitRequest) (none, error) 
 	if err != nil && ctx.Err() != nil {
 		return none{}, errAbandoned
 	}
-	d.answered(metrics.StepGate, began, holder, req.Container.Name, err)
+	d.observe(metrics.StepGate, began, holder, req.Container.Name, err)
 	return none{}, err
 }
 
-func (d *daemon) answered(step metrics.Step, began time.Time, holder api.Holder, container string, err error) {
-	d.metrics.Answered(step, began, err)
+// observe counts an answer, and logs a refusal.
+func (d *daemon) observe(step metrics.Step, began time.Time, holder api.Holder, container string, err error) {
+	d.metrics.Observe(step, began, err)
 	if err != nil {
 		refused := refusal.From(err)
 		shares.LogFor(d.log, holder).WithFields(logrus.Fields{
@@ -59,7 +60,7 @@ func (d *daemon) release(_ context.Context, req api.ReleaseRequest) (none, error
 func (d *daemon) prepare(_ context.Context, req api.PrepareRequest) (api.PrepareReply, error) {
 	began := time.Now()
 	devices, err := d.shares.Prepare(req)
-	d.answered(metrics.StepPrepare, began, req.Holder, "", err)
+	d.observe(metrics.StepPrepare, began, req.Holder, "", err)
 	return api.PrepareReply{Devices: devices}, err
 }
 

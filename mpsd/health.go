@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/wait"
 )
 
@@ -38,17 +39,14 @@ func (d *daemon) serveHealth(ctx context.Context, address string) {
 			http.Error(w, status.Problem, http.StatusServiceUnavailable)
 		}
 	})
-	for warned := false; ; warned = true {
+	var errs service.ErrorLog
+	for ctx.Err() == nil {
 		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 		if err == nil {
 			d.serve(ctx, listener, mux)
 			return
 		}
-		if !warned {
-			d.log.WithError(err).Error("can't serve metrics; free the port or change -metrics-address")
-		}
-		if !wait.Sleep(ctx, listenRetry) {
-			return
-		}
+		errs.Warn(d.log, err, "can't serve metrics; free the port or change -metrics-address")
+		wait.Sleep(ctx, listenRetry)
 	}
 }

@@ -89,13 +89,13 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	parts.Go(func() { service.NotifySystemd(running, d.alive) })
 	go d.watchdog.Run(running) // Not waited for: it may be stuck in a driver that hangs.
 
-	fleetEnded := make(chan error, 1)
-	go func() { fleetEnded <- d.fleet.Run(running, d.shares) }()
+	fleetDone := make(chan error, 1)
+	go func() { fleetDone <- d.fleet.Run(running, d.shares) }()
 	select {
-	case err = <-fleetEnded:
+	case err = <-fleetDone:
 	case <-ctx.Done():
 		select {
-		case <-fleetEnded:
+		case <-fleetDone:
 		case <-time.After(stopTimeout):
 		}
 	}
@@ -103,7 +103,7 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	parts.Wait()
 	if errors.Is(err, fleet.ErrNewProcess) && ctx.Err() == nil {
 		log.Info("starting again, to let go of the driver")
-		return socket.handOver()
+		return socket.reexec()
 	}
 	return nil
 }
@@ -117,7 +117,8 @@ func (o *Options) complete() (err error) {
 		o.HookDir = filepath.Dir(self)
 	}
 	// These paths go into containers' specs.
-	if o.HookDir, err = filepath.Abs(o.HookDir); err == nil {
+	o.HookDir, err = filepath.Abs(o.HookDir)
+	if err == nil {
 		o.StateDir, err = filepath.Abs(o.StateDir)
 	}
 	return err
@@ -128,17 +129,18 @@ func assemble(ctx context.Context, cfg config.Config, options Options, log logru
 	if err != nil {
 		return nil, err
 	}
-	book := ledger.In(options.StateDir, boot)
+	store := ledger.In(options.StateDir, boot)
 	specs, err := cdispec.Open(options.CDIDir, options.HookDir)
 	if err != nil {
 		return nil, err
 	}
-	d := &daemon{config: cfg, log: log, plugins: sessions{mark: filepath.Join(options.StateDir, "plugin-seen")}}
-	if d.fleet, err = fleet.New(ctx, fleet.Options{Config: cfg, StateDir: options.StateDir, Ledger: book, CDI: specs, Log: log}); err != nil {
+	d := &daemon{config: cfg, log: log, plugins: sessions{marker: filepath.Join(options.StateDir, "plugin-seen")}}
+	d.fleet, err = fleet.New(ctx, fleet.Options{Config: cfg, StateDir: options.StateDir, Ledger: store, CDI: specs, Log: log})
+	if err != nil {
 		return nil, err
 	}
 	d.shares, err = shares.Open(ctx, shares.Options{
-		Config: cfg, Store: book, Hardware: d.fleet, Specs: specs, Log: log,
+		Config: cfg, Store: store, Hardware: d.fleet, Specs: specs, Log: log,
 		Socket: api.SocketIn(options.StateDir), GateProgram: filepath.Join(options.HookDir, edits.GateProgram),
 	})
 	if err != nil {
@@ -148,6 +150,8 @@ func assemble(ctx context.Context, cfg config.Config, options Options, log logru
 		d.shares.AwaitRebuild(rebuildTimeout)
 	}
 	d.metrics = metrics.New(d.status)
-	d.watchdog = watchdog.New(watchdog.Options{Enforcement: cfg.Enforcement, Fleet: d.fleet, Shares: d.shares, Log: log, OnEnding: d.metrics.Ended})
+	d.watchdog = watchdog.New(watchdog.Options{
+		Enforcement: cfg.Enforcement, Hardware: d.fleet, Bookings: d.shares, Log: log, OnKill: d.metrics.Killed,
+	})
 	return d, nil
 }

@@ -10,8 +10,8 @@ import (
 
 // sessions counts the NRI plugins that are connected: one, or two during an upgrade.
 type sessions struct {
-	// mark is a file that tells the next mpsd that one has connected.
-	mark string
+	// marker is a file that tells the next mpsd that one has connected.
+	marker string
 
 	mu      sync.Mutex
 	open    int
@@ -20,14 +20,14 @@ type sessions struct {
 
 // expected reports whether a runtime on this node takes NRI plugins, and so may know of pods.
 func (s *sessions) expected() bool {
-	return slices.ContainsFunc([]string{s.mark, "/run/nri/nri.sock"}, func(path string) bool {
+	return slices.ContainsFunc([]string{s.marker, "/run/nri/nri.sock"}, func(path string) bool {
 		_, err := os.Stat(path)
 		return err == nil
 	})
 }
 
 func (s *sessions) add(runtime api.Runtime) (remove func()) {
-	_ = os.WriteFile(s.mark, nil, 0o600) // Only a node with NRI's socket elsewhere needs it.
+	_ = os.WriteFile(s.marker, nil, 0o600) // Only a node with NRI's socket elsewhere needs it.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open++

@@ -66,8 +66,8 @@ func (s *socket) close() {
 	_ = s.lock.Close()
 }
 
-// handOver replaces this process. The socket stays open, so callers wait and are not turned away.
-func (s *socket) handOver() error {
+// reexec replaces this process. The socket stays open, so callers wait and are not turned away.
+func (s *socket) reexec() error {
 	var fds string
 	for _, file := range []*os.File{s.lock, s.file} {
 		fd, err := unix.Dup(int(file.Fd())) // A duplicate stays open across exec.

@@ -20,8 +20,9 @@ import (
 func (d *daemon) status() api.Status {
 	view, report, rebuilding := d.fleet.View(), d.watchdog.Report(), d.shares.Rebuilding()
 	status := api.Status{
-		Version: version.Version, Starting: view.Starting || rebuilding != nil, Driver: view.Driver, Drained: view.Drained, DrainedFor: view.DrainedFor,
-		Fault: view.Fault, Plugin: d.plugins.status(), Config: d.config, Ended: append([]api.KillEvent{}, report.Ended...),
+		Version: version.Version, Starting: view.Starting || rebuilding != nil,
+		Driver: view.Driver, Drained: view.Drained, DrainedFor: view.DrainedFor,
+		Fault: view.Fault, Plugin: d.plugins.status(), Config: d.config, Ended: append([]api.KillEvent{}, report.Kills...),
 		GPUs: []api.GPUStatus{}, Pools: []api.PoolStatus{}, Shares: []api.ShareStatus{},
 	}
 	if view.Library != nil {
@@ -118,7 +119,8 @@ func shareStatus(h ledger.Holder, share booking.Share, report watchdog.Report) a
 	}
 	for _, c := range h.Containers {
 		if c.Share == share.Name {
-			if status.Taken = true; c.Process.Alive() {
+			status.Taken = true
+			if c.Process.Alive() {
 				status.Running = append(status.Running, c.Name)
 			}
 		}

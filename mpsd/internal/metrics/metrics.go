@@ -20,7 +20,7 @@ type Metrics struct {
 	registry  *prometheus.Registry
 	grants    prometheus.Counter
 	refusals  *prometheus.CounterVec
-	endings   *prometheus.CounterVec
+	kills     *prometheus.CounterVec
 	admission *prometheus.HistogramVec
 }
 
@@ -42,7 +42,7 @@ func New(status func() api.Status) *Metrics {
 		refusals: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "mpshare_refusals_total", Help: "Refusals by mpsd. Each of kubelet's retries counts.",
 		}, []string{"reason"}),
-		endings: prometheus.NewCounterVec(prometheus.CounterOpts{
+		kills: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "mpshare_processes_ended_total", Help: "Processes that mpsd ended.",
 		}, []string{"cause"}),
 		admission: prometheus.NewHistogramVec(prometheus.HistogramOpts{
@@ -55,17 +55,17 @@ func New(status func() api.Status) *Metrics {
 		m.refusals.WithLabelValues(string(reason))
 	}
 	for _, cause := range []api.Cause{api.CauseOverrun, api.CauseFault, api.CauseDrain, api.CauseBypass} {
-		m.endings.WithLabelValues(string(cause))
+		m.kills.WithLabelValues(string(cause))
 	}
 	m.admission.WithLabelValues(string(StepBook))
 	m.admission.WithLabelValues(string(StepGate))
-	m.registry.MustRegister(m.grants, m.refusals, m.endings, m.admission, statusCollector(status),
+	m.registry.MustRegister(m.grants, m.refusals, m.kills, m.admission, statusCollector(status),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	return m
 }
 
-// Answered counts one answer, which err refused unless it is nil.
-func (m *Metrics) Answered(step Step, began time.Time, err error) {
+// Observe counts one answer, which err refused unless it is nil.
+func (m *Metrics) Observe(step Step, began time.Time, err error) {
 	m.admission.WithLabelValues(string(step)).Observe(time.Since(began).Seconds())
 	if err != nil {
 		m.refusals.WithLabelValues(string(refusal.From(err).Reason)).Inc()
@@ -74,8 +74,8 @@ func (m *Metrics) Answered(step Step, began time.Time, err error) {
 	}
 }
 
-// Ended counts a process that mpsd ended.
-func (m *Metrics) Ended(cause api.Cause) { m.endings.WithLabelValues(string(cause)).Inc() }
+// Killed counts a process that mpsd killed.
+func (m *Metrics) Killed(cause api.Cause) { m.kills.WithLabelValues(string(cause)).Inc() }
 
 // Handler serves the metrics. One bad series doesn't hide the rest.
 func (m *Metrics) Handler() http.Handler {

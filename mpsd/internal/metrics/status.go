@@ -15,13 +15,13 @@ type statusCollector func() api.Status
 // Describe sends nothing, which tells the registry that the series come and go.
 func (statusCollector) Describe(chan<- *prometheus.Desc) {}
 
-// subject is one thing that has series, all with the same labels.
-type subject struct {
+// series sends the metrics of one thing, all with the same labels.
+type series struct {
 	out    chan<- prometheus.Metric
 	labels prometheus.Labels
 }
 
-func (s subject) send(kind prometheus.ValueType, name, help string, value float64) {
+func (s series) send(kind prometheus.ValueType, name, help string, value float64) {
 	desc := prometheus.NewDesc("mpshare_"+name, help, nil, s.labels)
 	metric, err := prometheus.NewConstMetric(desc, kind, value)
 	if err != nil {
@@ -30,11 +30,11 @@ func (s subject) send(kind prometheus.ValueType, name, help string, value float6
 	s.out <- metric
 }
 
-func (s subject) gauge(name, help string, value float64) {
+func (s series) gauge(name, help string, value float64) {
 	s.send(prometheus.GaugeValue, name, help, value)
 }
 
-func (s subject) flag(name, help string, set bool) {
+func (s series) flag(name, help string, set bool) {
 	value := 0.0
 	if set {
 		value = 1
@@ -42,7 +42,7 @@ func (s subject) flag(name, help string, set bool) {
 	s.gauge(name, help, value)
 }
 
-func (s subject) bytes(name, help string, memory *size.MiB) {
+func (s series) bytes(name, help string, memory *size.MiB) {
 	if memory != nil {
 		s.gauge(name, help, float64(*memory<<20))
 	}
@@ -50,9 +50,9 @@ func (s subject) bytes(name, help string, memory *size.MiB) {
 
 func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	status := c()
-	subject{out, prometheus.Labels{"version": status.Version, "driver": string(status.Driver)}}.
+	series{out, prometheus.Labels{"version": status.Version, "driver": string(status.Driver)}}.
 		gauge("build_info", "Versions of mpsd and the driver.", 1)
-	node := subject{out: out}
+	node := series{out: out}
 	node.flag("ready", "Whether any GPU takes shares.", status.Ready)
 	node.flag("drained", "Whether the whole node is drained.", status.Drained)
 	node.flag("plugin_connected", "Whether the NRI plugin is connected.", status.Plugin.Connected)
@@ -61,11 +61,11 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	for _, gpu := range status.GPUs {
 		indexes[gpu.UUID] = strconv.Itoa(gpu.Index)
 		if gpu.Unusable == "" {
-			collectGPU(subject{out, prometheus.Labels{"gpu": indexes[gpu.UUID], "gpu_uuid": gpu.UUID, "model": gpu.Model}}, gpu)
+			collectGPU(series{out, prometheus.Labels{"gpu": indexes[gpu.UUID], "gpu_uuid": gpu.UUID, "model": gpu.Model}}, gpu)
 		}
 	}
 	for _, pool := range status.Pools {
-		s := subject{out, prometheus.Labels{"pool": pool.Name}}
+		s := series{out, prometheus.Labels{"pool": pool.Name}}
 		s.flag("pool_ready", "Whether the pool's MPS server takes clients.", pool.Ready)
 		s.send(prometheus.CounterValue, "mps_restarts_total", "MPS control daemons that were replaced.", float64(pool.Restarts))
 	}
@@ -75,11 +75,12 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 				"kind": string(share.Kind), "namespace": share.Namespace, "pod": share.Pod, "pod_uid": share.ID, "container": share.Container,
 			}
 		}
-		s := subject{out, labels()}
+		s := series{out, labels()}
 		s.gauge("share_compute_ceiling_ratio", "The part of a GPU's SMs that each of the share's processes may use.", float64(share.Ceiling)/100)
-		s.send(prometheus.CounterValue, "share_overruns_total", "The share's processes that were ended for using too much memory.", float64(share.Overruns))
+		s.send(prometheus.CounterValue, "share_overruns_total",
+			"The share's processes that were ended for using too much memory.", float64(share.Overruns))
 		for _, slice := range share.Slices {
-			s := subject{out, labels()}
+			s := series{out, labels()}
 			s.labels["gpu"], s.labels["gpu_uuid"] = indexes[slice.UUID], slice.UUID
 			s.bytes("share_memory_booked_bytes", "Memory that the share has booked on a GPU.", &slice.BookedMiB)
 			s.bytes("share_memory_used_bytes", "Memory that the share's processes hold on a GPU.", slice.UsedMiB)
@@ -87,7 +88,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func collectGPU(s subject, gpu api.GPUStatus) {
+func collectGPU(s series, gpu api.GPUStatus) {
 	s.flag("gpu_ready", "Whether the GPU takes shares.", gpu.Ready)
 	s.flag("gpu_draining", "Whether the operator has drained the GPU.", gpu.Draining)
 	s.bytes("gpu_memory_usable_bytes", "Memory that shares can book.", &gpu.Usable)

@@ -3,7 +3,6 @@ package watchdog
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -21,28 +20,32 @@ const (
 	// exitTimeout is how long a killed process is waited for. One that is stuck in the driver is tried again.
 	exitTimeout = 2 * time.Second
 	// drainGrace is a container's time between SIGTERM and SIGKILL.
-	drainGrace  = 10 * time.Second
-	keptEndings = 50
+	drainGrace = 10 * time.Second
+	keptKills  = 50
 )
 
-// end tells a process's container why, stops its work on the GPU, and kills it. It reports whether the process is gone.
-func (w *Watchdog) end(ctx context.Context, g fleet.GPU, p Process, cause api.Cause, why string) bool {
-	if !p.Alive() {
-		return true
-	}
-	// Told first: once a container's first process is gone, so is its log.
-	w.record(p.Owner, p.PID, cause, fmt.Sprintf("mpshare: %s: ended process %q (pid %d on the node): %s", cause, p.Name, p.PID, why))
-	if cause != api.CauseFault {
-		w.leaveGPU(ctx, g, p)
-	}
-	_ = p.Signal(unix.SIGKILL) // It may have ended by itself.
-	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
-	defer cancel()
-	return p.Wait(ctx)
+// kill tells a process's container why, stops its work on the GPU, and kills it. It reports whether the process is gone.
+func (w *Watchdog) kill(ctx context.Context, g fleet.GPU, p Process, cause api.Cause, why string) bool {
+	_, err, _ := w.kills.Do(fmt.Sprint(p.ID), func() (any, error) {
+		if !p.Alive() {
+			return nil, nil //nolint:nilnil // There is never a value.
+		}
+		// Told first: once a container's first process is gone, so is its log.
+		w.announce(p.Owner, p.PID, cause, fmt.Sprintf("mpshare: %s: ended process %q (pid %d on the node): %s", cause, p.Name, p.PID, why))
+		if cause != api.CauseFault {
+			w.terminateClient(ctx, g, p)
+		}
+		_ = p.Signal(unix.SIGKILL) // It may have exited by itself.
+		ctx, cancel := context.WithTimeout(ctx, exitTimeout)
+		defer cancel()
+		p.Wait(ctx)
+		return nil, ctx.Err()
+	})
+	return err == nil
 }
 
-// leaveGPU keeps a kill in the middle of a kernel from harming the neighbours.
-func (w *Watchdog) leaveGPU(ctx context.Context, g fleet.GPU, p Process) {
+// terminateClient keeps a kill in the middle of a kernel from harming the neighbours.
+func (w *Watchdog) terminateClient(ctx context.Context, g fleet.GPU, p Process) {
 	if p.Use.Client && g.MPS != nil && p.Alive() {
 		if err := g.MPS.Terminate(ctx, p.PID); err != nil {
 			w.Log.WithField("pid", p.PID).WithError(err).Warn("MPS did not stop a client's work before it was killed")
@@ -50,37 +53,41 @@ func (w *Watchdog) leaveGPU(ctx context.Context, g fleet.GPU, p Process) {
 	}
 }
 
-func (w *Watchdog) record(owner *Owner, pid int, cause api.Cause, message string) {
-	ending := api.KillEvent{At: time.Now(), Cause: cause, PID: pid, Message: message}
+// announce tells the container's log, mpsd's log, the status and the metrics of a kill.
+func (w *Watchdog) announce(owner *Owner, pid int, cause api.Cause, message string) {
+	event := api.KillEvent{At: time.Now(), Cause: cause, PID: pid, Message: message}
 	log := w.Log.WithFields(logrus.Fields{"cause": cause, "pid": pid})
 	if owner != nil {
-		ending.Holder, ending.Container = owner.Holder, owner.Container.Name
+		event.Holder, event.Container = owner.Holder, owner.Container.Name
 		log = shares.LogFor(log, owner.Holder).WithField("container", owner.Container.Name)
 	}
-	w.mu.Lock()
-	// A process that a kill doesn't end at once comes by again.
-	again := slices.ContainsFunc(w.report.Ended, func(e api.KillEvent) bool { return e.PID == pid && time.Since(e.At) < time.Minute })
-	if !again {
-		w.report.Ended = append(slices.Clone(w.report.Ended[max(len(w.report.Ended)-keptEndings+1, 0):]), ending)
-		if cause == api.CauseOverrun {
-			counts := map[ShareID]int{}
-			maps.Copy(counts, w.report.Overruns)
-			counts[owner.Share]++
-			w.report.Overruns = counts
-		}
-	}
-	w.mu.Unlock()
-	if again {
+	repeated := w.record(event, owner)
+	if repeated {
 		return
 	}
 	if owner != nil {
 		owner.Container.Process.WriteStderr(message)
 	}
 	log.Warn(message)
-	w.OnEnding(cause)
+	w.OnKill(cause)
 }
 
-// Evict ends these holders' containers for a forced drain, and returns when they have ended or ctx has.
+// record adds a kill to the report, unless it is there already: a process that a kill doesn't end at once is picked again.
+func (w *Watchdog) record(event api.KillEvent, owner *Owner) (repeated bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	kills := w.report.Kills
+	if slices.ContainsFunc(kills, func(e api.KillEvent) bool { return e.PID == event.PID && time.Since(e.At) < time.Minute }) {
+		return true
+	}
+	w.report.Kills = append(kills[max(len(kills)-keptKills+1, 0):], event)
+	if event.Cause == api.CauseOverrun {
+		w.report.Overruns[owner.Share]++
+	}
+	return false
+}
+
+// Evict stops these holders' containers for a forced drain, and returns when they have exited or ctx has ended.
 func (w *Watchdog) Evict(ctx context.Context, holders []ledger.Holder) {
 	var containers sync.WaitGroup
 	for _, h := range holders {
@@ -93,20 +100,19 @@ func (w *Watchdog) Evict(ctx context.Context, holders []ledger.Holder) {
 
 func (w *Watchdog) evict(ctx context.Context, owner *Owner) {
 	first := owner.Container.Process
-	w.record(owner, first.PID, api.CauseDrain, "mpshare: drain: ending this container, as the operator is draining its GPU")
+	w.announce(owner, first.PID, api.CauseDrain, "mpshare: drain: ending this container, as the operator is draining its GPU")
 	// Even SIGTERM ends most programs in the middle of a kernel.
-	view := w.Fleet.View()
-	usage, _ := w.measure(view, nil)
+	m := w.measure(w.Hardware.View())
 	var own []Process
-	for _, g := range view.GPUs {
-		for _, p := range usage[g.UUID] {
+	for _, g := range m.view.GPUs {
+		for _, p := range m.Usage[g.UUID] {
 			if p.Owner != nil && p.Owner.Container.Process == first {
 				own = append(own, p)
-				w.leaveGPU(ctx, g, p)
+				w.terminateClient(ctx, g, p)
 			}
 		}
 	}
-	_ = first.Signal(unix.SIGTERM) // Here and below: it may have ended by itself.
+	_ = first.Signal(unix.SIGTERM) // Here and below: it may have exited by itself.
 	grace, cancel := context.WithTimeout(ctx, drainGrace)
 	defer cancel()
 	first.Wait(grace)

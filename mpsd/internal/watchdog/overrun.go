@@ -7,7 +7,6 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/size"
-	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
 // overrun is a share that uses more of a GPU than its booking and the slack.
@@ -15,21 +14,6 @@ type overrun struct {
 	booked, used size.MiB
 	// newest is its youngest process that holds memory there.
 	newest Process
-}
-
-// bookingsOn returns what each share has booked on a GPU.
-func bookingsOn(uuid string, holders []ledger.Holder) map[ShareID]size.MiB {
-	booked := map[ShareID]size.MiB{}
-	for _, h := range holders {
-		for _, share := range h.Shares {
-			for _, slice := range share.Slices {
-				if slice.UUID == uuid {
-					booked[ShareID{h.Key(), share.Name}] = slice.Memory
-				}
-			}
-		}
-	}
-	return booked
 }
 
 // overruns returns a GPU's overruns, furthest over first, and the sum of its shares: what an overrun uses, and what
@@ -64,7 +48,7 @@ func overruns(booked map[ShareID]size.MiB, processes []Process) (over []overrun,
 	return over, claimed
 }
 
-// mustAct reports whether a GPU's worst overrun is to be ended.
+// mustAct reports whether a GPU's worst overrun is to be killed.
 func mustAct(mode config.Enforcement, over []overrun, claimed, usable size.MiB) bool {
 	return len(over) > 0 && (mode == config.Strict || mode == config.Protect && claimed > usable)
 }

@@ -66,7 +66,7 @@ func TestNeighboursSlackDoesNotCountAgainstAHarmlessOverrun(t *testing.T) {
 	assert.True(t, mustAct(config.Protect, over, claimed, usable-1))
 }
 
-func TestEnforcementEndsOnlyWhatIsKnownToBeOver(t *testing.T) {
+func TestEnforcementKillsOnlyWhatIsKnownToBeOver(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const usable = 12000
 		mode := rapid.SampledFrom([]config.Enforcement{config.Report, config.Protect, config.Strict}).Draw(t, "mode")
@@ -76,7 +76,8 @@ func TestEnforcementEndsOnlyWhatIsKnownToBeOver(t *testing.T) {
 		}
 		var processes []Process
 		for pid := range rapid.IntRange(0, 12).Draw(t, "processes") {
-			p := process(pid+1, rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(t, "share"), size.MiB(rapid.IntRange(0, 4000).Draw(t, "memory")))
+			share := rapid.SampledFrom([]string{"a", "b", "c", ""}).Draw(t, "share")
+			p := process(pid+1, share, size.MiB(rapid.IntRange(0, 4000).Draw(t, "memory")))
 			if rapid.IntRange(0, 15).Draw(t, "unknown") == 15 {
 				p.Use.Unknown, p.Use.Memory = true, 0
 			}
@@ -111,7 +112,8 @@ func TestEnforcementEndsOnlyWhatIsKnownToBeOver(t *testing.T) {
 func TestAProcessBelongsToTheContainerAtOrAboveItsCgroup(t *testing.T) {
 	known := ownersOf([]ledger.Holder{{Containers: []ledger.Container{{Name: "app", Cgroup: "/kubepods/pod1/abc"}, {Name: "plain"}}}})
 	for cgroup, owned := range map[string]bool{
-		"/kubepods/pod1/abc": true, "/kubepods/pod1/abc/its/own": true, "/kubepods/pod1/abcd": false, "/kubepods/pod1": false, "/": false, "": false,
+		"/kubepods/pod1/abc": true, "/kubepods/pod1/abc/its/own": true, "/kubepods/pod1/abcd": false,
+		"/kubepods/pod1": false, "/": false, "": false,
 	} {
 		assert.Equal(t, owned, known.ofCgroup(cgroup) != nil, cgroup)
 	}

@@ -1,18 +1,20 @@
-// Package watchdog measures what each share really uses, and ends processes: those
+// Package watchdog measures what each share really uses, and kills processes: those
 // that take a neighbour's memory, those that keep a pool from recovering,
-// and those in the way of a forced drain. Each is told why. It never ends a
+// and those in the way of a forced drain. Each is told why. It never kills a
 // process that is in no share, unless that process is a client of a faulted pool.
+//
+// One goroutine measures. Each GPU is enforced in another, so a kill that blocks holds up only its own GPU.
 package watchdog
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
+	"golang.org/x/sync/singleflight"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
@@ -22,132 +24,110 @@ import (
 	"mpshare.dev/mpshare/mpsd/internal/shares"
 )
 
-const lookInterval = time.Second
+const (
+	measureInterval = time.Second
+	// startupInterval has outsiders' memory known by the time that MPS is ready.
+	startupInterval = 10 * time.Millisecond
+)
+
+// Hardware is the node's GPUs. A fleet.Fleet is one.
+type Hardware interface {
+	View() *fleet.View
+	ErredSince(fleet.GPU, time.Time) bool
+	Recheck()
+}
+
+// Bookings is the node's shares. A shares.Registry is one.
+type Bookings interface {
+	Holders() []ledger.Holder
+	SetOutsiders([]shares.Outsider)
+}
 
 // Options are what a Watchdog works with.
 type Options struct {
 	Enforcement config.Enforcement
-	Fleet       *fleet.Fleet
-	Shares      *shares.Registry
+	Hardware    Hardware
+	Bookings    Bookings
 	Log         logrus.FieldLogger
-	// OnEnding hears of each process that is ended.
-	OnEnding func(api.Cause)
+	// OnKill hears of each process that is killed.
+	OnKill func(api.Cause)
 }
 
-// Report is the result of the latest look. It is never changed once returned.
+// Report is the latest measurement, and the kills so far.
 type Report struct {
-	Usage Usage
-	// Busy has the GPUs for which NVML says how busy they are.
-	Busy map[string]int
-	// Overruns counts each share's processes that were ended for using too much.
+	Measurement
+	// Overruns counts each share's processes that were killed for using too much.
 	Overruns map[ShareID]int
-	Ended    []api.KillEvent
+	Kills    []api.KillEvent
 }
 
 // Watchdog watches a node's GPUs.
 type Watchdog struct {
 	Options
-	// over has the overruns that have been logged, so that each is logged once. Only Run uses it.
-	over map[overrunID]bool
+	driverOf  func(*fleet.View) Driver
+	remeasure wait.Trigger
+	// kills makes one kill of a process that two GPUs' enforcers pick.
+	kills singleflight.Group
 
 	mu     sync.Mutex
 	report Report
 }
 
-type overrunID struct {
-	share ShareID
-	gpu   string
+// New returns a watchdog that has not measured yet.
+func New(options Options) *Watchdog {
+	return &Watchdog{Options: options, driverOf: driverOf, remeasure: wait.NewTrigger(), report: Report{Overruns: map[ShareID]int{}}}
 }
 
-// New returns a watchdog that has not looked yet.
-func New(options Options) *Watchdog { return &Watchdog{Options: options} }
-
-// Report returns the latest report.
+// Report returns the latest report, which is never changed afterwards.
 func (w *Watchdog) Report() Report {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.report
+	return Report{w.report.Measurement, maps.Clone(w.report.Overruns), slices.Clone(w.report.Kills)}
 }
 
-// Run looks every second until ctx ends.
+// Run measures every second, and at once after a kill, until ctx ends.
 func (w *Watchdog) Run(ctx context.Context) {
-	const startPoll = 10 * time.Millisecond
-	var last Usage
+	enforcers := map[string]*enforcer{}
 	for ctx.Err() == nil {
-		view, next := w.Fleet.View(), lookInterval
+		view := w.Hardware.View()
+		// Only an enforcer that is idle now gets the measurement: one that overlaps a kill may not show the room that the kill freed.
+		var idle []fleet.GPU
+		for _, g := range view.GPUs {
+			if enforcers[g.UUID] == nil {
+				enforcers[g.UUID] = &enforcer{Watchdog: w}
+			}
+			if !enforcers[g.UUID].busy.Load() {
+				idle = append(idle, g)
+			}
+		}
+		m := w.measure(view)
+		w.publish(m)
+		for _, g := range idle {
+			enforcers[g.UUID].start(ctx, g, m)
+		}
+		interval := measureInterval
 		if view.Starting {
-			next = startPoll // Outsiders' memory must be known by the time that MPS is ready.
+			interval = startupInterval
 		}
-		usage, holders := w.measure(view, last)
-		last = usage
-		w.publish(view, usage, holders)
-		if w.recoverPools(ctx, view, usage) || w.endBypassers(ctx, view, usage) || w.enforce(ctx, view, usage, holders) {
-			last, next = nil, 0 // Measure again: one process may not have been enough.
-		}
-		wait.Sleep(ctx, next)
+		w.remeasure.Wait(ctx, interval)
 	}
 }
 
-func (w *Watchdog) publish(view *fleet.View, usage Usage, holders []ledger.Holder) {
+func (w *Watchdog) publish(m Measurement) {
 	var outsiders []shares.Outsider
-	busy := map[string]int{}
-	for uuid, processes := range usage {
+	for uuid, processes := range m.Usage {
 		for _, p := range processes {
 			if p.Owner == nil {
 				outsiders = append(outsiders, shares.Outsider{Process: p.ID, GPU: uuid, Memory: p.Use.Memory})
 			}
 		}
-		if percent, err := view.Library.Busy(uuid); err == nil {
-			busy[uuid] = percent
-		}
 	}
-	if w.Shares.Rebuilding() == nil {
-		w.Shares.SetOutsiders(outsiders)
-	}
+	w.Bookings.SetOutsiders(outsiders)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.report.Usage, w.report.Busy = usage, busy
-	if len(w.report.Overruns) > 0 {
-		held := map[string]bool{}
-		for _, h := range holders {
-			held[h.Key()] = true
-		}
-		w.report.Overruns = maps.Clone(w.report.Overruns)
-		maps.DeleteFunc(w.report.Overruns, func(share ShareID, _ int) bool { return !held[share.Holder] })
-	}
-}
-
-// enforce ends at most one process, and reports whether it did.
-func (w *Watchdog) enforce(ctx context.Context, view *fleet.View, usage Usage, holders []ledger.Holder) bool {
-	logged := w.over
-	w.over = map[overrunID]bool{}
-	var acts []func() bool
-	for _, g := range view.GPUs {
-		if len(usage[g.UUID]) == 0 {
-			continue
-		}
-		over, claimed := overruns(bookingsOn(g.UUID, holders), usage[g.UUID])
-		for _, o := range over {
-			id := overrunID{o.newest.Owner.Share, g.UUID}
-			if w.over[id] = true; !logged[id] {
-				shares.LogFor(w.Log, o.newest.Owner.Holder).WithFields(logrus.Fields{
-					"gpu": g.UUID, "booked": o.booked.String(), "used": o.used.String(),
-				}).Warn("a share uses more memory than it booked")
-			}
-		}
-		if mustAct(w.Enforcement, over, claimed, g.Usable) {
-			acts = append(acts, func() bool { return w.end(ctx, g, over[0].newest, api.CauseOverrun, w.explain(g, over[0])) })
-		}
-	}
-	// A process that can't be killed, as it is paused or stuck in the driver, must not shield those on other GPUs.
-	return slices.ContainsFunc(acts, func(act func() bool) bool { return act() })
-}
-
-func (w *Watchdog) explain(g fleet.GPU, o overrun) string {
-	why := "other shares have booked that room"
-	if w.Enforcement == config.Strict {
-		why = "enforcement is strict"
-	}
-	return fmt.Sprintf("its share uses %s of %s but booked %s, and %s; ask for more memory, or use less",
-		o.used, g.Name(g.Index), o.booked, why)
+	w.report.Measurement = m
+	maps.DeleteFunc(w.report.Overruns, func(share ShareID, _ int) bool {
+		_, held := m.booked[share]
+		return !held
+	})
 }
