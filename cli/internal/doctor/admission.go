@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"mpshare.dev/mpshare/cli/internal/hostproc"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/problem"
@@ -25,12 +26,12 @@ func checkAdmission(f *facts) outcome {
 	case !slices.ContainsFunc(f.status.GPUs, fits):
 		return found(problem.ConfigNoRoom.New("no GPU has minMemory (%s) left after reserveMemory (%s)", f.config.MinMemory, f.config.ReserveMemory))
 	}
-	return verdict(append(checkStateDir(rootOf(f.mpsdPID)+f.stateDir()), f.suspended()...), "a share that fits can start")
+	return verdict(append(checkStateDir(hostproc.Root(f.mpsdPID)+f.stateDir()), f.suspended()...), "a share that fits can start")
 }
 
 // stateDir is mpsd's own name for its state directory.
 func (f *facts) stateDir() string {
-	return cmp.Or(flagOf(f.mpsdPID, "state-dir"), filepath.Dir(f.Socket))
+	return cmp.Or(hostproc.Flag(f.mpsdPID, "state-dir"), filepath.Dir(f.Socket))
 }
 
 func checkStateDir(dir string) []*problem.Problem {

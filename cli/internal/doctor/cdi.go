@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -13,16 +14,22 @@ func checkCDI(f *facts) outcome {
 		return skip
 	}
 	findings := f.gpuFindings(problem.CDISpecMissing)
-	var kinds []string
+	var kinds, specs []string
 	for _, gpu := range gpus {
 		if kind, _, named := strings.Cut(gpu.CDIName, "="); named {
-			kinds = append(kinds, kind)
+			kinds, specs = append(kinds, kind), append(specs, gpu.CDISpec)
 		}
 		for _, finding := range gpu.Findings {
 			// One file is the cause for all of its GPUs.
 			if finding.Of(problem.CDISpecStale) && !slices.ContainsFunc(findings, func(p *problem.Problem) bool { return *p == *finding }) {
 				findings = append(findings, finding)
 			}
+		}
+	}
+	for _, spec := range unique(specs) {
+		if f.mpsdErr == nil && f.wantsPlugin() && f.containerd != nil && spec != "" && !f.containerd.readsSpecsIn(filepath.Dir(spec)) {
+			findings = append(findings, problem.ContainerdCDIDisabled.New("containerd does not read %s, which names the GPUs", spec).
+				WithRemedy("add %s to cdi_spec_dirs in containerd's config, and restart containerd", filepath.Dir(spec)))
 		}
 	}
 	if len(kinds)+len(findings) == 0 {

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"mpshare.dev/mpshare/cli/internal/hostproc"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
@@ -54,7 +55,7 @@ func checkConflicts(f *facts) outcome {
 // otherMPSDaemons lists the MPS control daemons, of any user or container, that no mpsd started.
 func otherMPSDaemons(processes []proc.Info) (pids []int) {
 	for _, p := range processes {
-		if p.Name != driver.ControlProgram[:keptOfName] || filepath.Base(programOf(p.PID)) != driver.ControlProgram {
+		if p.Name != driver.ControlProgram[:keptOfName] || filepath.Base(hostproc.Program(p.PID)) != driver.ControlProgram {
 			continue
 		}
 		// The same program also sends commands, in a moment.

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"mpshare.dev/mpshare/cli/internal/hostproc"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/problem"
@@ -53,13 +54,13 @@ func checkMPSD(f *facts) outcome {
 		return found(problem.MPSDDown.New("mpsd is not running, so every request is refused"))
 	}
 	if f.mpsdPID != 0 {
-		gate := filepath.Join(cmp.Or(flagOf(f.mpsdPID, "hook-dir"), filepath.Dir(programOf(f.mpsdPID))), edits.GateProgram)
+		gate := filepath.Join(cmp.Or(hostproc.Flag(f.mpsdPID, "hook-dir"), filepath.Dir(hostproc.Program(f.mpsdPID))), edits.GateProgram)
 		if !filepath.IsAbs(gate) {
 			cwd, _ := os.Readlink(fmt.Sprintf("/proc/%d/cwd", f.mpsdPID))
 			gate = filepath.Join("/", cwd, gate)
 		}
 		// Running it also finds a file that is damaged, or on a file system that is mounted noexec.
-		if err := exec.Command(rootOf(f.mpsdPID)+gate, "--version").Run(); err != nil {
+		if err := exec.Command(hostproc.Root(f.mpsdPID)+gate, "--version").Run(); err != nil {
 			return found(problem.GateMissing.New("%s is missing or can't be run (%v), so no container can be given a share", gate, err))
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"mpshare.dev/mpshare/cli/internal/hostproc"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/problem"
 )
@@ -34,7 +35,7 @@ func checkPrograms(f *facts) outcome {
 		if f.status.DriverRoot == "" {
 			return skipped(drainedNode)
 		}
-		root = rootOf(f.mpsdPID) + f.status.DriverRoot
+		root = hostproc.Root(f.mpsdPID) + f.status.DriverRoot
 	}
 	install, err := driver.Find(root)
 	if err != nil {

@@ -6,11 +6,9 @@ import (
 	"net"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/prometheus/procfs"
-
+	"mpshare.dev/mpshare/cli/internal/hostproc"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/configfile"
@@ -67,10 +65,9 @@ func gather(ctx context.Context, options Options) (*facts, error) {
 		return nil, fmt.Errorf("list the processes: %w", err)
 	}
 	f.otherMPS = otherMPSDaemons(all)
-	f.processes = slices.DeleteFunc(all, func(p proc.Info) bool {
-		uid, err := proc.UID(p.PID)
-		return err != nil || uid != 0 || !proc.SharesNamespace(p.PID, "pid")
-	})
+	if f.processes, err = hostproc.Daemons(); err != nil {
+		return nil, err
+	}
 	f.devicePlugin, _ = driver.DevicePlugin(ctx)
 	_, f.nvidiaDRA = listener(ctx, draSocket)
 	f.containerd = f.findContainerd(ctx)
@@ -90,7 +87,7 @@ func gather(ctx context.Context, options Options) (*facts, error) {
 func (f *facts) keep(status api.Status) {
 	f.status, f.poolLogs = &status, map[string]string{}
 	for _, pool := range status.Pools {
-		f.poolLogs[pool.Name] = tail(rootOf(f.mpsdPID) + pool.Log)
+		f.poolLogs[pool.Name] = tail(hostproc.Root(f.mpsdPID) + pool.Log)
 	}
 }
 
@@ -130,40 +127,6 @@ func (f *facts) named(programs ...string) []proc.Info {
 }
 
 func (f *facts) runs(programs ...string) bool { return len(f.named(programs...)) > 0 }
-
-// rootOf returns what to put before a path to see the file that the process sees.
-func rootOf(pid int) string {
-	if pid == 0 || proc.SharesNamespace(pid, "mnt") {
-		return ""
-	}
-	return fmt.Sprintf("/proc/%d/root", pid)
-}
-
-// flagOf returns the value of a process's flag, which goes by any of these names.
-func flagOf(pid int, names ...string) (value string) {
-	p, err := procfs.NewProc(pid)
-	if err != nil {
-		return ""
-	}
-	args, _ := p.CmdLine()
-	for i, arg := range args {
-		name, joined, hasValue := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-		switch {
-		case !strings.HasPrefix(arg, "-") || !slices.Contains(names, name):
-		case hasValue:
-			value = joined
-		case i+1 < len(args):
-			value = args[i+1]
-		}
-	}
-	return value
-}
-
-// programOf returns the path of a process's program, which an upgrade may have replaced.
-func programOf(pid int) string {
-	path, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-	return strings.TrimSuffix(path, " (deleted)")
-}
 
 func exists(path string) bool {
 	_, err := os.Stat(path)

@@ -4,7 +4,6 @@ package cdispec
 
 import (
 	"path/filepath"
-	"time"
 
 	"tags.cncf.io/container-device-interface/pkg/cdi"
 	specs "tags.cncf.io/container-device-interface/specs-go"
@@ -14,8 +13,6 @@ const (
 	vendor = "mpshare.dev"
 	// hookProgram is our build of NVIDIA's nvidia-cdi-hook, of the version that writes our spec.
 	hookProgram = "mpshare-cdi-hook"
-	// NoticeDelay is how long a runtime may take to notice a new spec.
-	NoticeDelay = 100 * time.Millisecond
 )
 
 // Dir is the node's CDI specs.

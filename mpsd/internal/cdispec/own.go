@@ -21,6 +21,8 @@ const (
 	ownKind       = vendor + "/gpu"
 	ownFile       = "mpshare-gpu.json"
 	talosLdconfig = "/usr/local/glibc/sbin/ldconfig"
+	// noticeDelay is how long a runtime may take to notice a new spec.
+	noticeDelay = 100 * time.Millisecond
 	// retryInterval spaces out attempts at a spec, which take a search of the driver's files.
 	retryInterval = 5 * time.Second
 )
@@ -72,7 +74,7 @@ func (d *Dir) ensureOwn(library *gpu.Library, gpus []node.GPU) *problem.Problem 
 	for _, device := range spec.Devices {
 		linkDevices(device.ContainerEdits)
 	}
-	time.Sleep(NoticeDelay)
+	time.Sleep(noticeDelay)
 	return nil
 }
 
