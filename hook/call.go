@@ -33,6 +33,10 @@ var (
 // parseCall never fails: it is for the runtime to refuse a command line.
 func parseCall(args []string) runtimeCall {
 	var c runtimeCall
+	flags := map[string]*string{
+		"root": &c.root, "log": &c.log, "log-format": &c.logFormat, "bundle": &c.bundle, "b": &c.bundle,
+		"process": &c.process, "p": &c.process,
+	}
 	for i := 0; i < len(args); i++ {
 		arg := args[i]
 		switch {
@@ -42,7 +46,11 @@ func parseCall(args []string) runtimeCall {
 				i++
 				value = args[i]
 			}
-			c.setFlag(name, value)
+			if field := flags[name]; field != nil {
+				*field = value
+			} else if name == "force" || name == "f" {
+				c.force = value != "false"
+			}
 		case c.verb == "":
 			if slices.Contains(runtimeVerbs, arg) { // Anything else is the value of a flag that we don't know.
 				c.verb = arg
@@ -55,23 +63,6 @@ func parseCall(args []string) runtimeCall {
 		}
 	}
 	return c
-}
-
-func (c *runtimeCall) setFlag(name, value string) {
-	switch name {
-	case "root":
-		c.root = value
-	case "log":
-		c.log = value
-	case "log-format":
-		c.logFormat = value
-	case "bundle", "b":
-		c.bundle = value
-	case "process", "p":
-		c.process = value
-	case "force", "f":
-		c.force = value != "false"
-	}
 }
 
 // holderID is the container's id. One that a person chose, as with ctr, is unique only within its root.

@@ -6,7 +6,6 @@ import (
 	"os"
 	"regexp"
 	"slices"
-	"strings"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
@@ -46,20 +45,19 @@ func (h host) filter(text []byte) ([]byte, error) {
 	return text, nil
 }
 
-// podmanPath matches the paths that podman makes from a container's id: its cgroup, under either manager, and a file that it mounts.
-var podmanPath = regexp.MustCompile(`libpod.*([0-9a-f]{64})$|([0-9a-f]{64})/userdata/\.containerenv$`)
+var (
+	podmanCgroup = regexp.MustCompile(`libpod.*([0-9a-f]{64})$`)
+	podmanMount  = regexp.MustCompile(`([0-9a-f]{64})/userdata/\.containerenv$`)
+)
 
-// podmanID finds the container's id, which this stage isn't told.
+// podmanID finds the container's id, which this stage isn't told, in paths that podman made from it.
 func (c *container) podmanID() (string, error) {
-	paths := []string{c.cgroup()}
-	for _, mount := range c.spec.Mounts {
-		if strings.HasSuffix(mount.Source, ".containerenv") {
-			paths = append(paths, mount.Source)
-		}
+	if match := podmanCgroup.FindStringSubmatch(c.cgroup()); match != nil {
+		return match[1], nil
 	}
-	for _, path := range paths {
-		if match := podmanPath.FindStringSubmatch(path); match != nil {
-			return match[1] + match[2], nil
+	for _, mount := range c.spec.Mounts {
+		if match := podmanMount.FindStringSubmatch(mount.Source); match != nil {
+			return match[1], nil
 		}
 	}
 	return "", refusal.New(refusal.InvalidRequest,

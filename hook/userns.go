@@ -9,8 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
-	"strings"
 
 	oci "github.com/opencontainers/runtime-spec/specs-go"
 
@@ -22,6 +22,9 @@ func hasUserNamespace(spec *oci.Spec) bool {
 	return spec.Linux != nil && slices.ContainsFunc(spec.Linux.Namespaces, isUser)
 }
 
+// nvidiaHook matches the paths of NVIDIA's hook programs, and of our build of one.
+var nvidiaHook = regexp.MustCompile(`/(nvidia-ctk|(nvidia|mpshare)-cdi-hook)$`)
+
 // wrapNVIDIAHooks has NVIDIA's hooks run by runWithBundle. They look up the container's root in its bundle,
 // but they run in its user namespace, and podman's bundles are closed to that.
 func wrapNVIDIAHooks(spec *oci.Spec) error {
@@ -30,7 +33,7 @@ func wrapNVIDIAHooks(spec *oci.Spec) error {
 	}
 	self, err := os.Executable()
 	for i, hook := range spec.Hooks.CreateContainer {
-		if strings.HasPrefix(filepath.Base(hook.Path), "nvidia-") {
+		if nvidiaHook.MatchString(hook.Path) {
 			hook.Args = append([]string{edits.GateProgram, stageWithBundle, spec.Root.Path, hook.Path}, hook.Args...)
 			hook.Path = self
 			spec.Hooks.CreateContainer[i] = hook

@@ -36,7 +36,7 @@ func TestPodmanAndDocker(t *testing.T) {
 			{"an annotation wins over a variable", testAnnotations},
 			{"only a privileged container sees other GPUs", testDevices},
 			{"unusual containers", testUnusual},
-			{"another claim on a GPU is refused", testRivals},
+			{"another claim on a GPU is refused", testOtherClaims},
 			{"pods and containers never overbook", testTogether},
 			{"a pod that passes through the wrapper is booked once", testPodThroughWrapper},
 			{"ctr's namespaces keep a name apart", testSameName},
@@ -56,7 +56,8 @@ func testAnnotations(t *testing.T, n *harness.Node) {
 	for _, e := range []cli{podman, docker} {
 		app := run(t, n, e, withFlags(asking("MPSHARE_MEMORY=1Gi", "MPSHARE_GPUS=2"), "--annotation", "mpshare.dev/memory=4Gi"))
 		assert.Equal(t, "0=4096M,1=4096M", environOf(app.pid())["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"])
-		over := n.Exec(e.program, "exec", "-e", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=1=9999M", app.name, "gpu-client", "--device", "1", "--alloc", "5Gi")
+		over := n.Exec(e.program, "exec", "-e", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=1=9999M", app.name,
+			"gpu-client", "--device", "1", "--alloc", "5Gi")
 		assert.Contains(t, over.Output(), "OUT_OF_MEMORY")
 	}
 }
@@ -92,7 +93,7 @@ func testUnusual(t *testing.T, n *harness.Node) {
 	}
 }
 
-func testRivals(t *testing.T, n *harness.Node) {
+func testOtherClaims(t *testing.T, n *harness.Node) {
 	const want = `^mpshare: invalid-request: .*drop one of the two`
 	assert.Regexp(t, want, refusalOf(t, n, podman, withFlags(quarter(), "--device", "nvidia.com/gpu=all")))
 	assert.Regexp(t, want, refusalOf(t, n, docker, withFlags(quarter(), "--device", "/dev/nvidia1")))
@@ -223,7 +224,8 @@ func testGateUnderCrun(t *testing.T, n *harness.Node) {
 	installPrecreate(t)
 	writeScript(t, "/run/spoil", `sed 's/CUDA_MPS_CLIENT_PRIORITY=0/SPOILT=1/'`)
 	const later = "/etc/containers/oci/hooks.d/z.json"
-	require.NoError(t, os.WriteFile(later, []byte(`{"version": "1.0.0", "hook": {"path": "/run/spoil"}, "when": {"always": true}, "stages": ["precreate"]}`), 0o644))
+	const hook = `{"version": "1.0.0", "hook": {"path": "/run/spoil"}, "when": {"always": true}, "stages": ["precreate"]}`
+	require.NoError(t, os.WriteFile(later, []byte(hook), 0o644))
 	defer os.Remove(later)
 	for _, runtime := range []string{"crun", crunWrapper} {
 		line := refusalOf(t, n, cli{"podman", runtime}, quarter())

@@ -3,6 +3,7 @@
 package engines
 
 import (
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -54,7 +55,10 @@ func TestPodmanRunsNVIDIAsHooksInAUserNamespace(t *testing.T) {
 	t.Parallel()
 	harness.Run(t, harness.Options{Engines: true, CDI: "none"}, func(t *testing.T, n *harness.Node) {
 		// The container's root must be able to run the hooks, which it may not where the checkout is.
-		n.Must("install", "-D", harness.Path("bin/mpshare-hook"), "/usr/local/lib/mpshare-hook")
+		n.Must("cp", harness.Path("bin/mpshare-hook"), harness.Path("bin/mpshare-cdi-hook"), "/usr/local/lib")
+		n.Stop(harness.MPSD)
+		require.NoError(t, exec.Command("mpsd", "-hook-dir", "/usr/local/lib").Start()) // It ends with the node.
+		n.AwaitReady()
 		link(t, "/usr/local/lib/mpshare-hook", nodeWrapper)
 		installPrecreate(t)
 		link(t, "/usr/local/lib/mpshare-hook", hookProgram)

@@ -34,7 +34,7 @@ func TestSetupRegistersTheEnginesAndDoctorSeesIt(t *testing.T) {
 		assert.Equal(t, map[string]string{"docker": missing}, engineFindings(t, n), "until dockerd has reloaded")
 		kill(t, n.PID(harness.Dockerd), syscall.SIGHUP)
 		n.Restart(harness.Nomad)
-		n.Until("doctor is content", func() bool { return len(engineFindings(t, n)) == 0 })
+		n.Until("doctor finds nothing", func() bool { return len(engineFindings(t, n)) == 0 })
 
 		// This podman is told where its config is, and then looks for no drop-in by itself.
 		require.NoError(t, os.Setenv("CONTAINERS_CONF_OVERRIDE", "/etc/containers/containers.conf.d/mpshare.conf"))
@@ -46,7 +46,8 @@ func TestSetupRegistersTheEnginesAndDoctorSeesIt(t *testing.T) {
 			e.remove(n, app.name)
 		}
 		dir := t.TempDir()
-		require.NoError(t, os.WriteFile(dir+"/Containerfile", []byte("FROM "+harness.WorkloadImage+"\nENV MPSHARE_MEMORY=1Gi\nRUN echo built$MPSHARE_GRANTED_MEMORY.\n"), 0o644))
+		steps := "FROM " + harness.WorkloadImage + "\nENV MPSHARE_MEMORY=1Gi\nRUN echo built$MPSHARE_GRANTED_MEMORY.\n"
+		require.NoError(t, os.WriteFile(dir+"/Containerfile", []byte(steps), 0o644))
 		build := []string{"build", "--no-cache", "--network", "none", "--ulimit", "nofile=1024", "--ulimit", "nproc=1024", dir}
 		assert.Contains(t, n.Must("podman", build...), "built.\n")
 		require.NoError(t, os.Unsetenv("CONTAINERS_CONF_OVERRIDE"))

@@ -75,7 +75,8 @@ func testGrant(t *testing.T, n *harness.Node, e engine) {
 	job := quarter()
 	job.image, job.user = harness.PresetImage, "1000"
 	job.env = append(job.env, "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=88888M")
-	job.command = []string{"sh", "-c", "trap 'exit 0' TERM; (gpu-client --alloc 3Gi; gpu-client --alloc 5Gi) >/tmp/log 2>&1; sleep inf & wait"}
+	job.command = []string{"sh", "-c",
+		"trap 'exit 0' TERM; (gpu-client --alloc 3Gi; gpu-client --alloc 5Gi) >/tmp/log 2>&1; sleep inf & wait"}
 	app := run(t, n, e, job)
 	want := map[string]string{
 		"CUDA_MPS_PIPE_DIRECTORY": "/run/nvidia-mps/0", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT": "0=4096M",
@@ -121,7 +122,8 @@ func testRefusals(t *testing.T, n *harness.Node, e engine) {
 	harness.RequireRefused(t, err, refusal.InvalidRequest, `"4096"`)
 	assert.Contains(t, refusalOf(t, n, e, asking("MPSHARE_MEMORY=4096")), err.Error())
 
-	assert.Regexp(t, `^mpshare: no-capacity: container "[^"]+" asks for 4096Mi.*; the most free is 2944Mi, on GPU 0 \(Tesla T4\)`, refusalOf(t, n, e, quarter()))
+	assert.Regexp(t, `^mpshare: no-capacity: container "[^"]+" asks for 4096Mi.*; the most free is 2944Mi, on GPU 0 \(Tesla T4\)`,
+		refusalOf(t, n, e, quarter()))
 	other := asking("MPSHARE_MEMORY=1Gi")
 	other.user = "1000"
 	assert.Regexp(t, `^mpshare: user-conflict: .*uid 0 holds it`, refusalOf(t, n, e, other))

@@ -86,9 +86,13 @@ func TestContainerdRunsEveryConfigThatSetupWrites(t *testing.T) {
 				mainConfig:               "version = 2\nimports = ['conf.d/*.toml']\n",
 				confD + "99-nvidia.toml": "version = 2\n" + strings.Replace(criV2, "  restrict", "  enable_cdi = false\n  restrict", 1),
 			}},
-			{"saved on Windows", true, map[string]string{mainConfig: "\uFEFF" + strings.ReplaceAll("version = 2\n"+criV2+off, "\n", "\r\n")}},
+			{"saved on Windows", true, map[string]string{
+				mainConfig: "\uFEFF" + strings.ReplaceAll("version = 2\n"+criV2+off, "\n", "\r\n"),
+			}},
 			{"saved on Windows, with drop-ins", false, map[string]string{mainConfig: "\uFEFFversion = 2\r\n" + imports}},
-			{"an inline table", false, map[string]string{mainConfig: "version = 2\n[plugins]\n'io.containerd.nri.v1.nri' = {disable = true}"}},
+			{"an inline table", false, map[string]string{
+				mainConfig: "version = 2\n[plugins]\n'io.containerd.nri.v1.nri' = {disable = true}",
+			}},
 			{"dotted keys", false, map[string]string{mainConfig: "version = 2\n[plugins]\n\"io.containerd.nri.v1.nri\".disable = true\n"}},
 		} {
 			n.Subtest(tc.name, func(t *testing.T, n *harness.Node) {

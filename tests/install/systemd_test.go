@@ -3,6 +3,7 @@
 package install
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -14,16 +15,16 @@ import (
 
 func TestDebIsInstalledUpgradedAndRemovedUnderClients(t *testing.T) {
 	t.Parallel()
-	packageLife(t, []string{"dpkg", "--install", inside(artifact(t, ".deb"))}, []string{"dpkg", "--purge", "mpshare"})
+	testPackageLifecycle(t, []string{"dpkg", "--install", inside(artifact(t, ".deb"))}, []string{"dpkg", "--purge", "mpshare"})
 }
 
 // On Debian, rpm's database knows of no glibc.
 func TestRPMIsInstalledUpgradedAndRemovedUnderClients(t *testing.T) {
 	t.Parallel()
-	packageLife(t, []string{"rpm", "--upgrade", "--force", "--nodeps", inside(artifact(t, ".rpm"))}, []string{"rpm", "--erase", "mpshare"})
+	testPackageLifecycle(t, []string{"rpm", "--upgrade", "--force", "--nodeps", inside(artifact(t, ".rpm"))}, []string{"rpm", "--erase", "mpshare"})
 }
 
-func packageLife(t *testing.T, install, remove []string) {
+func testPackageLifecycle(t *testing.T, install, remove []string) {
 	onMachine(t, func(t *testing.T, m machine) {
 		config := snapshot(t, m.path("/etc/containerd"))
 		require.Contains(t, m.must(install...), "mpshare setup")
@@ -112,7 +113,7 @@ func TestTarballRunsConfinedAndIsRemoved(t *testing.T) {
 			pid, ping := m.property(unit, "MainPID"), m.property(unit, "WatchdogTimestampMonotonic")
 			m.Until("it has pinged", func() bool { return m.property(unit, "WatchdogTimestampMonotonic") != ping })
 			m.must("systemctl", "kill", "--signal=STOP", "--kill-whom=main", unit)
-			m.Until("it is replaced", func() bool { now := m.property(unit, "MainPID"); return now != pid && now != "0" })
+			m.Until("it is replaced", func() bool { return !slices.Contains([]string{pid, "0"}, m.property(unit, "MainPID")) })
 			m.must("rm", "-r", "/run/systemd/system/"+unit+".service.d")
 		}
 		m.must("systemctl", "daemon-reload")

@@ -80,13 +80,15 @@ func (c *containerd) findings(specDir string) (findings []*problem.Problem) {
 		add(problem.NRIDisabled, "containerd takes no connections from NRI plugins"+unnoticed,
 			runSetup+set("disable_connections = false", podruntime.NRIPlugin))
 	case !c.Listening:
-		findings = append(findings, problem.ContainerdNotRestarted.New("containerd's config has NRI on, but it does not listen on %s", nri.Socket))
+		findings = append(findings,
+			problem.ContainerdNotRestarted.New("containerd's config has NRI on, but it does not listen on %s", nri.Socket))
 	}
 	if nri.Validator.Enable && nri.Validator.RejectHooks {
 		add(problem.NRIRejectsHooks, "NRI's validator rejects the hook that every grant has", "remove reject_oci_hook_adjustment")
 	}
 	if timeout, err := time.ParseDuration(nri.RequestTimeout); err == nil && timeout > 0 && timeout < time.Second {
-		add(problem.NRITimeoutShort, "containerd drops an NRI plugin after "+timeout.String()+", which can be before the plugin has refused",
+		add(problem.NRITimeoutShort,
+			"containerd drops an NRI plugin after "+timeout.String()+", which can be before the plugin has refused",
 			set(`plugin_request_timeout = "2s"`, podruntime.NRIPlugin))
 	}
 
@@ -134,8 +136,8 @@ func checkPlugin(f *facts) outcome {
 			return found(problem.From(err, problem.ContainerdVersion))
 		}
 		if c := f.containerd; c != nil && c.Version != "" && runtime.Name == "containerd" && runtime.Version != c.Version {
-			return found(problem.PluginNotConnected.New("mpshare-nri is connected to containerd %s, but %s runs the pods", runtime.Version, c.Version).
-				WithRemedy("turn NRI off in the other containerd, which has taken the socket, and restart both"))
+			p := problem.PluginNotConnected.New("mpshare-nri is connected to containerd %s, but %s runs the pods", runtime.Version, c.Version)
+			return found(p.WithRemedy("turn NRI off in the other containerd, which has taken the socket, and restart both"))
 		}
 		return passed(fmt.Sprintf("connected to mpsd and to %s %s", runtime.Name, runtime.Version))
 	case !f.wantsPlugin():

@@ -7,7 +7,16 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/cli/internal/podruntime"
+	"mpshare.dev/mpshare/internal/api"
 )
+
+func TestThePluginMustBeConnectedToTheContainerdThatRunsPods(t *testing.T) {
+	f := &facts{containerd: &containerd{Version: "v2.1.5-k3s1"}, status: &api.Status{}}
+	f.status.Plugin = api.PluginStatus{Connected: true, Runtime: api.Runtime{Name: "containerd", Version: "v2.1.5-k3s1"}}
+	assert.Empty(t, checkPlugin(f).findings)
+	f.status.Plugin.Runtime.Version = "2.2.1"
+	assert.Equal(t, []string{"plugin-not-connected"}, codesOf(checkPlugin(f).findings))
+}
 
 func TestRemedyNamesWhereASettingLasts(t *testing.T) {
 	for _, tc := range []struct{ program, config, remedy string }{

@@ -47,7 +47,7 @@ func checkEngine(name string, read func() (setup.Registration, error)) outcome {
 		}
 	}
 	for _, file := range r.Misplaced {
-		findings = append(findings, problem.PodmanHookMisplaced.New("%s makes root's `podman build` fail, as it has no precreate stage", file))
+		findings = append(findings, problem.PodmanHookMisplaced.New("%s makes root's `podman build` fail: it has no precreate stage", file))
 	}
 	return verdict(findings, "runs "+strings.Join(r.Programs, " and "))
 }

@@ -32,7 +32,8 @@ func (h Host) podRuntime() (*containerdConfig, error) {
 	_, noProgram := exec.LookPath(c.Program)
 	switch {
 	case c.Distribution != "" && !h.exists(c.EditedFile()):
-		return nil, fmt.Errorf("%s has not written %s yet; start it once, or name its file with --containerd-config", c.Distribution, c.EditedFile())
+		return nil, fmt.Errorf("%s has not written %s yet; start it once, or name its file with --containerd-config",
+			c.Distribution, c.EditedFile())
 	case noProgram != nil && c.Distribution+h.Containerd+h.ContainerdConfig == "":
 		return nil, notApplicable("it is not on PATH; if this host has it, name the program with --containerd")
 	}
@@ -41,7 +42,8 @@ func (h Host) podRuntime() (*containerdConfig, error) {
 		return nil, err
 	}
 	if f, name := config.disables("cri", podruntime.OldCRIPlugin, podruntime.CRIPlugin); f != nil {
-		return nil, notApplicable("it runs no pods, as %s has %q in disabled_plugins; if another containerd does, start it first", f.path, name)
+		return nil, notApplicable("it runs no pods, as %s has %q in disabled_plugins; if another containerd does, start it first",
+			f.path, name)
 	}
 	return config, nil
 }

@@ -112,10 +112,12 @@ func TestPodmanGetsTheRuntimeAndTheHook(t *testing.T) {
 
 		r, err = h.Podman()
 		require.NoError(t, err)
-		assert.Equal(t, Registration{Installed: true, Programs: []string{"/usr/local/bin/mpshare-runtime", "/usr/local/bin/mpshare-hook"}}, r)
+		programs := []string{"/usr/local/bin/mpshare-runtime", "/usr/local/bin/mpshare-hook"}
+		assert.Equal(t, Registration{Installed: true, Programs: programs}, r)
 	})
 	t.Run("in the operator's folder", func(t *testing.T) {
-		files, _ := setUpEngine(t, engineHost(t, map[string]string{podmanDropIns + "/a.conf": "[engine]\nhooks_dir = ['/opt/hooks', {append = false}]"}), "podman")
+		const own = "[engine]\nhooks_dir = ['/opt/hooks', {append = false}]"
+		files, _ := setUpEngine(t, engineHost(t, map[string]string{podmanDropIns + "/a.conf": own}), "podman")
 		assert.Contains(t, files, "/opt/hooks/"+hookFile)
 		assert.NotContains(t, files[podmanDropIn], "hooks_dir")
 	})
@@ -147,9 +149,11 @@ func TestNomadGetsThePluginAndTheRuntime(t *testing.T) {
 		name, file, text, launcher string
 		allowed                    bool
 	}{
-		{"the default folder", "nomad.hcl", "data_dir = \"/opt/nomad\"\n# plugin_dir = \"/no\"\n// plugin \"docker\" {}", "/opt/nomad/plugins", true},
+		{"the default folder", "nomad.hcl",
+			"data_dir = \"/opt/nomad\"\n# plugin_dir = \"/no\"\n// plugin \"docker\" {}", "/opt/nomad/plugins", true},
 		{"JSON", "nomad.json", `{"data_dir": "/opt/nomad", "plugin_dir": "/opt/own"}`, "/opt/own", true},
-		{"the operator's Docker block is not replaced", "nomad.hcl", "data_dir=\"/d\"\nplugin \"docker\" {\n config { allow_privileged = true }\n}", "/d/plugins", false},
+		{"the operator's Docker block is not replaced", "nomad.hcl",
+			"data_dir=\"/d\"\nplugin \"docker\" {\n config { allow_privileged = true }\n}", "/d/plugins", false},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			h := engineHost(t, map[string]string{filepath.Join(nomadDir, tc.file): tc.text})

@@ -165,34 +165,27 @@ func (p *Plan) commit(out io.Writer, c change) error {
 
 // steps are what follows the changes. mpshare's own daemons come first, so that the plugin is waiting when containerd is back.
 func (p *Plan) steps(restart bool) []step {
-	steps := slices.Clone(p.after)
-	if restart {
-		steps = append(steps, p.beforeRestart...)
-		for _, reload := range p.reloads(true) {
+	if !restart {
+		return p.after
+	}
+	return slices.Concat(p.after, p.beforeRestart, p.reloads(p.journal.Files))
+}
+
+// reloads are the commands that this plan's changes need, and those that earlier records still need, once each.
+func (p *Plan) reloads(earlier []record) (steps []step) {
+	add := func(needed bool, reload []string) {
+		listed := slices.ContainsFunc(steps, func(s step) bool { return s.name == strings.Join(reload, " ") })
+		if needed && len(reload) > 0 && !listed {
 			steps = append(steps, command(reload...))
 		}
 	}
-	return steps
-}
-
-// reloads are the commands that this plan's changes need and, with earlier, those that earlier runs still need.
-func (p *Plan) reloads(earlier bool) (reloads []reloadCommand) {
-	add := func(reload reloadCommand) {
-		if len(reload) > 0 && !slices.ContainsFunc(reloads, func(r reloadCommand) bool { return slices.Equal(r, reload) }) {
-			reloads = append(reloads, reload)
-		}
-	}
 	for _, c := range p.changes {
-		if c.old != c.next {
-			add(c.Reload)
-		}
+		add(c.old != c.next, c.Reload)
 	}
-	for _, r := range p.journal.Files {
-		if earlier && r.ReloadPending && p.covers(r.Target) {
-			add(r.Reload)
-		}
+	for _, r := range earlier {
+		add(r.ReloadPending && p.covers(r.Target), r.Reload)
 	}
-	return reloads
+	return steps
 }
 
 func (p *Plan) printSummary(out io.Writer, restart bool) {
@@ -203,8 +196,8 @@ func (p *Plan) printSummary(out io.Writer, restart bool) {
 		printLine(out, "Nothing to change.")
 	}
 	if !restart {
-		for _, reload := range p.reloads(false) {
-			printLine(out, "The change takes effect after: %s", strings.Join(reload, " "))
+		for _, reload := range p.reloads(nil) {
+			printLine(out, "The change takes effect after: %s", reload.name)
 		}
 	}
 }

@@ -175,7 +175,7 @@ func TestAStoppedDistributionIsFoundBesideDockersContainerd(t *testing.T) {
 			map[string]string{"/etc/rancher/rke2/config.yaml": "data-dir: /d", "/d" + agentConfig: generated}},
 		{"k0s", "/var/lib/k0s/bin/containerd", "/etc/k0s/containerd.toml", "/etc/k0s/containerd.d/mpshare.toml", "k0sworker",
 			map[string]string{"/etc/k0s/containerd.toml": "# k0s_managed=true\nversion = 3\nimports = ['/run/k0s/gone.toml']"}},
-		{"k0s with the operator's config", "/var/lib/k0s/bin/containerd", "/etc/k0s/containerd.toml", "/etc/k0s/containerd.toml", "k0sworker",
+		{"k0s, unmanaged", "/var/lib/k0s/bin/containerd", "/etc/k0s/containerd.toml", "/etc/k0s/containerd.toml", "k0sworker",
 			map[string]string{"/etc/k0s/containerd.toml": "version = 3\n"}},
 	} {
 		for _, flag := range []string{"", tc.config} {
@@ -276,12 +276,15 @@ func TestUnitsSuitTheHost(t *testing.T) {
 		require.NoError(t, os.Rename(f.path("/usr/bin"), f.path("/100% mine")))
 		f.BinDir = "/100% mine"
 		f.apply(Install, false, unitsTarget)
-		require.Contains(t, f.text(unitDir+"/"+pluginUnit), `ExecStart="/100%% mine/mpshare-nri" -nri-socket "/run/$$x y.sock" $MPSHARE_NRI_FLAGS`)
+		require.Contains(t, f.text(unitDir+"/"+pluginUnit),
+			`ExecStart="/100%% mine/mpshare-nri" -nri-socket "/run/$$x y.sock" $MPSHARE_NRI_FLAGS`)
 	})
 	t.Run("a host with no pods gets no plugin, and a package's unit is used", func(t *testing.T) {
 		unit, err := systemd.Units.ReadFile(mpsdUnit)
 		require.NoError(t, err)
-		f := newFixture(t, "v2.4.2", map[string]string{mainConfig: `disabled_plugins = ["cri"]`, packagedUnitDir + "/" + mpsdUnit: string(unit)})
+		f := newFixture(t, "v2.4.2", map[string]string{
+			mainConfig: `disabled_plugins = ["cri"]`, packagedUnitDir + "/" + mpsdUnit: string(unit),
+		})
 		f.withSystemctl()
 		require.Contains(t, f.apply(Install, false), "Skipped containerd: it runs no pods")
 		require.Equal(t, "--root "+f.Root+" enable mpsd.service\n", f.text("/calls"))

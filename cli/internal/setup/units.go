@@ -144,21 +144,15 @@ func unitWord(word string) string {
 
 // planUnitsRemoval also covers units that the operator enabled or started without setup.
 func planUnitsRemoval(p *Plan) {
-	var enabled, active []string
-	for _, unit := range []string{pluginUnit, mpsdUnit} {
-		if p.host.enabled(unit) {
-			enabled = append(enabled, unit)
-		}
-		if p.host.active(unit) {
-			active = append(active, unit)
-		}
-	}
-	if len(enabled)+len(active)+len(p.journal.Units) == 0 {
+	units := []string{mpsdUnit, pluginUnit}
+	enabled := slices.DeleteFunc(slices.Clone(units), func(unit string) bool { return !p.host.enabled(unit) })
+	inUse := slices.DeleteFunc(units, func(unit string) bool { return !p.host.enabled(unit) && !p.host.active(unit) })
+	if len(inUse)+len(p.journal.Units) == 0 {
 		return
 	}
 	p.drains = p.host.exists(api.DefaultStateDir)
-	if stop := slices.Compact(slices.Sorted(slices.Values(slices.Concat(enabled, active)))); len(stop) > 0 && p.host.booted() {
-		p.before = append(p.before, p.host.systemctl("stop", stop...))
+	if len(inUse) > 0 && p.host.booted() {
+		p.before = append(p.before, p.host.systemctl("stop", inUse...))
 		remove := step{"rm -r " + api.DefaultStateDir + " " + cdiSpecs, p.host.removeState}
 		p.after = append(p.after, p.host.systemctl("daemon-reload"), remove)
 	}
