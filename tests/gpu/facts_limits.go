@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strconv"
 
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -21,22 +22,23 @@ var limitFacts = facts(
 
 const unknownUUID = "GPU-00000000-0000-0000-0000-000000000000"
 
-// measureContext returns how much of its limit a new client can't allocate, and the SMs that it has.
-func (t *trial) measureContext(keys ...string) (taken size.MiB, sms int) {
-	c := t.connect(t.book(t.shareSize(), keys...).launch)
+// measureContext returns how much of its limit a new client can't allocate under a ceiling, and the SMs that it has.
+func (t *trial) measureContext(percent int) (taken size.MiB, sms int) {
+	leastPercent := (100*smPair + t.bare.SMs - 1) / t.bare.SMs
+	c := t.connect(t.book(t.shareSize()).with(envCeiling, strconv.Itoa(max(percent, leastPercent))))
 	return t.shareSize() - c.must("fill", int64(t.shareSize())).Filled, c.context.SMs
 }
 
 func contextCounts(t *trial) (bool, string) {
-	whole, _ := t.measureContext()
-	capped, _ := t.measureContext("compute=10")
+	whole, _ := t.measureContext(100)
+	capped, _ := t.measureContext(10)
 	return capped > gpuPage && capped < whole, fmt.Sprintf("it takes %s with no ceiling, and %s at 10%%", whole, capped)
 }
 
 func contextSize(t *trial) (bool, string) {
 	held, saw := true, ""
-	for _, compute := range []string{"compute=2", "compute=10", "compute=50", "compute=100"} {
-		got, sms := t.measureContext(compute)
+	for _, percent := range []int{2, 10, 50, 100} {
+		got, sms := t.measureContext(percent)
 		want := max(58, size.MiB(28+3.68*float64(sms))) // An H200's takes 58Mi at 2 SMs, 72Mi at 12 and 514Mi at 132.
 		held = held && max(got-want, want-got) <= max(16, want/10)
 		saw += fmt.Sprintf("%s at %d SMs, against %s; ", got, sms, want)
