@@ -106,6 +106,7 @@ func TestKitPassesAllButKernelsOnTheSimulator(t *testing.T) {
 		})
 		require.Empty(t, r.named(refuted))
 		require.Subset(t, r.named(untested), []string{"time-slicing", "busy-is-time", "fault-spreads"})
+		require.Contains(t, r.saw("fault-recovery"), "runs no kernels", "no earlier probe has closed the GPU")
 	})
 }
 
