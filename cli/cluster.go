@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,18 +9,21 @@ import (
 	"syscall"
 )
 
-// clusterPrograms are two names of the one program that speaks to Kubernetes.
-var clusterPrograms = []string{"mpshare-dra", "kubectl-mpshare"}
-
-// clusterStatus hands the process over to that program, which it looks for beside this one and on PATH.
-func clusterStatus(output format) error {
+// execClusterProgram replaces this process with the one program that talks to Kubernetes.
+// That has two names, and may be beside this one or on PATH.
+func execClusterProgram(args ...string) error {
 	self, _ := os.Executable() // Without it, PATH is enough.
-	for _, name := range clusterPrograms {
+	for _, name := range []string{"mpshare-dra", "kubectl-mpshare"} {
 		for _, candidate := range []string{filepath.Join(filepath.Dir(self), name), name} {
-			if program, err := exec.LookPath(candidate); err == nil {
-				return fmt.Errorf("run %s: %w", program, syscall.Exec(program, []string{program, "status", "-o", string(output)}, os.Environ()))
+			program, err := exec.LookPath(candidate)
+			if err == nil {
+				err = syscall.Exec(program, append([]string{program}, args...), os.Environ())
+				return fmt.Errorf("run %s: %w", program, err)
 			}
 		}
 	}
-	return fmt.Errorf("--cluster needs %s, which is neither beside mpshare nor on PATH; `make bin/mpshare-dra` builds it, and the image has it", clusterPrograms[0])
+	return errors.New("this needs mpshare-dra, which is neither beside mpshare nor on PATH; " +
+		"`make bin/mpshare-dra` builds it, and the image has it")
 }
+
+func clusterStatus(output format) error { return execClusterProgram("status", "-o", string(output)) }

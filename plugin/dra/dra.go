@@ -1,9 +1,9 @@
-// Package dra is mpshare-dra, which lets the stock kube-scheduler see shares.
+// Package dra is mpshare-dra, which has all that talks to Kubernetes.
 //
-// On each node, package agent publishes the GPUs and books what the scheduler chose. Package webhook
-// turns a pod's annotations into something that the scheduler counts. They meet in two formats:
-// package inventory's for GPUs, and package claim's for requests. Neither decides whether a share
-// is granted: mpsd does.
+// On each node, package agent publishes the GPUs and books what the scheduler chose. Package webhook turns a
+// pod's annotations into something that the scheduler counts, and package controller follows the pod until it
+// runs. They share two formats: package inventory's for GPUs, and package claim's for requests. None of them
+// decides whether a share is granted: mpsd does. Package daemonset installs and drains mpsd for the Helm chart.
 package dra
 
 import (
@@ -14,57 +14,64 @@ import (
 
 	"github.com/sirupsen/logrus"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-	"k8s.io/client-go/kubernetes"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/version"
 	"mpshare.dev/mpshare/plugin/dra/internal/agent"
+	"mpshare.dev/mpshare/plugin/dra/internal/controller"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 	"mpshare.dev/mpshare/plugin/dra/internal/report"
-	"mpshare.dev/mpshare/plugin/dra/internal/webhook"
 )
 
 const modeUsage = "auto, dra or totals"
 
-// runner runs a command, whose flags have been read.
-type runner func(context.Context, kubernetes.Interface, *logrus.Logger) error
-
 // Main runs the program's command line, and exits if that fails.
 func Main() {
-	const statusHelp = "Show the cluster's GPUs and who holds shares of them"
-	root := newCommand("mpshare-dra", statusHelp, statusFlags)
-	root.AddCommand(
-		newCommand("status", statusHelp+" (the default)", statusFlags),
-		newCommand("node", "Publish this node's GPUs, and book what the scheduler chose", nodeFlags),
-		newCommand("webhook", "Turn pods' annotations into what the scheduler counts", webhookFlags),
-	)
+	root := newStatusCommand("mpshare-dra", "")
+	root.AddCommand(newStatusCommand("status", " (the default)"), newNodeCommand(), newWebhookCommand(), newDaemonSetCommand())
 	service.Main(root)
 }
 
-func newCommand(name, help string, define func(*pflag.FlagSet) runner) *cobra.Command {
-	cmd := &cobra.Command{Use: name, Short: help, Version: version.Version}
+// runner runs a command, whose flags have been read.
+type runner func(context.Context, *kube.Client, *logrus.Logger) error
+
+// daemon makes cmd connect to the cluster and call run. A failure goes to the log.
+func daemon(cmd *cobra.Command, run runner) *cobra.Command {
+	return connect(cmd, run, func(error) {})
+}
+
+// interactive is like daemon, but prints a failure for a person to read.
+func interactive(cmd *cobra.Command, run runner) *cobra.Command {
+	return connect(cmd, run, exitOnError)
+}
+
+func connect(cmd *cobra.Command, run runner, done func(error)) *cobra.Command {
+	cmd.Version = version.Version
 	kubeconfig := cmd.Flags().String("kubeconfig", "", "a `file` in place of $KUBECONFIG, ~/.kube/config or the pod's account")
 	kubeContext := cmd.Flags().String("context", "", "the `name` of a context in that file")
-	run := define(cmd.Flags())
 	return service.Command(cmd, func(ctx context.Context, log *logrus.Logger) error {
 		client, err := kube.Connect(*kubeconfig, *kubeContext)
 		if err == nil {
 			err = run(ctx, client, log)
 		}
-		if err != nil && (name == "status" || !cmd.HasParent()) { // A person reads this, not a log collector.
-			fmt.Fprintln(os.Stderr, "mpshare:", err)
-			os.Exit(1)
-		}
+		done(err)
 		return err
 	})
 }
 
-func statusFlags(flags *pflag.FlagSet) runner {
-	output := flags.StringP("output", "o", "table", "table, json or yaml")
-	return func(ctx context.Context, client kubernetes.Interface, _ *logrus.Logger) error {
+func exitOnError(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "mpshare:", err)
+		os.Exit(1)
+	}
+}
+
+func newStatusCommand(name, note string) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: "Show the cluster's GPUs and who holds shares of them" + note}
+	output := cmd.Flags().StringP("output", "o", "table", "table, json or yaml")
+	return interactive(cmd, func(ctx context.Context, client *kube.Client, _ *logrus.Logger) error {
 		ctx, cancel := context.WithTimeout(ctx, time.Minute)
 		defer cancel()
 		cluster, err := report.Read(ctx, client)
@@ -72,30 +79,33 @@ func statusFlags(flags *pflag.FlagSet) runner {
 			return err
 		}
 		return cluster.Print(os.Stdout, *output)
-	}
+	})
 }
 
-func nodeFlags(flags *pflag.FlagSet) runner {
-	options := agent.Options{Mode: kube.Auto}
+func newNodeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "node", Short: "Publish this node's GPUs, and book what the scheduler chose"}
+	options, flags := agent.Options{Mode: kube.Auto}, cmd.Flags()
 	flags.Var(&options.Mode, "mode", modeUsage)
 	flags.StringVar(&options.Node, "node", os.Getenv("NODE_NAME"), "this node's `name`")
 	flags.StringVar(&options.Socket, "socket", api.DefaultSocket, "mpsd's `socket`")
 	flags.StringVar(&options.KubeletDir, "kubelet-dir", "/var/lib/kubelet", "kubelet's root `directory`")
-	return func(ctx context.Context, client kubernetes.Interface, log *logrus.Logger) error {
+	return daemon(cmd, func(ctx context.Context, client *kube.Client, log *logrus.Logger) error {
 		return agent.Run(ctx, client, options, log)
-	}
+	})
 }
 
-func webhookFlags(flags *pflag.FlagSet) runner {
-	options := webhook.Options{Mode: kube.Auto}
+func newWebhookCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "webhook", Short: "Turn pods' annotations into what the scheduler counts"}
+	options, flags := controller.Options{Mode: kube.Auto}, cmd.Flags()
 	flags.Var(&options.Mode, "mode", modeUsage)
 	flags.StringVar(&options.ConfigFile, "config", config.DefaultPath, "mpsd's config `file`, for minMemory, skipContainers and namespaces")
 	flags.StringVar(&options.Address, "address", ":9443", "the `address` to listen on")
 	flags.StringVar(&options.Secret, "secret", "", "the `name` of the Secret that keeps its certificate")
-	flags.StringVar(&options.Namespace, "namespace", "", "that Secret's `namespace`")
+	flags.StringVar(&options.Lease, "lease", "", "the `name` of the Lease that elects a leader; with none, each replica acts as one")
+	flags.StringVar(&options.Namespace, "namespace", "", "the `namespace` of the Secret and the Lease")
 	flags.StringVar(&options.Configuration, "configuration", "", "the `name` of its MutatingWebhookConfiguration")
 	flags.DurationVar(&options.EvictAfter, "evict-after", time.Minute, "in mode totals, how long a node may refuse a pod; 0 never evicts")
-	return func(ctx context.Context, client kubernetes.Interface, log *logrus.Logger) error {
-		return webhook.Run(ctx, client, options, log)
-	}
+	return daemon(cmd, func(ctx context.Context, client *kube.Client, log *logrus.Logger) error {
+		return controller.Run(ctx, client, options, log)
+	})
 }

@@ -20,6 +20,7 @@ import (
 const (
 	upgradeState = "nvidia.com/gpu-driver-upgrade-state"
 	validator    = "nvidia.com/gpu.deploy.operator-validator"
+	devicePlugin = "nvidia.com/gpu.deploy.device-plugin"
 	forUpgrade   = "the GPU Operator's driver upgrade"
 )
 
@@ -61,16 +62,56 @@ func TestChartFromInstallToUninstallBesideTheGPUOperator(t *testing.T) {
 		})
 
 		c.step("a driver upgrade waits for the shares, and gets the driver", func(t *testing.T, c cluster) {
-			c.label(upgradeState + "=pod-deletion-required")
+			for _, state := range []string{"upgrade-required", "cordon-required", "wait-for-jobs-required"} {
+				c.label(upgradeState + "=" + state)
+				require.True(t, c.operatorWaits(), state)
+			}
 			c.awaitDrainedFor(forUpgrade)
 			c.Until("the agent names the holders", func() bool {
 				return strings.Contains(c.ours("logs", pod, "--container=agent").Stdout, "default/triton-")
 			})
+			require.True(t, c.operatorWaits())
 			require.ElementsMatch(t, clients, c.clients())
 			c.endTwoHalves()
+			c.Until("the Operator goes on", func() bool { return !c.operatorWaits() })
+			require.Empty(t, c.driver().Holders)
 			c.awaitLetGo()
+			for _, state := range []string{"pod-deletion-required", "drain-required", "pod-restart-required"} {
+				c.label(upgradeState + "=" + state)
+			}
+			c.label(validator + "=paused-for-driver-upgrade")
 			c.InstallDriver("--layout", "operator") // Like rmmod, this fails while the driver is held.
-			c.label(upgradeState + "=upgrade-done")
+			c.label(validator + "=true")
+			for _, state := range []string{"validation-required", "uncordon-required", "upgrade-done"} {
+				c.label(upgradeState + "=" + state)
+			}
+			c.AwaitReady()
+			c.Until("the next upgrade would wait", c.operatorWaits)
+		})
+
+		c.step("the agent may change one label, on its own pod", func(t *testing.T, c cluster) {
+			patchAs := func(label string, binding ...string) harness.Result {
+				token := strings.TrimSpace(c.Must("kubectl", append([]string{"create", "token", "mpshare"}, binding...)...))
+				return c.ours("--token", token, "patch", "pod", pod, "--subresource=status", "--dry-run=server",
+					"--patch", `{"metadata": {"labels": {`+label+`}}}`)
+			}
+			// kubectl reads the pod before it patches it.
+			c.Must("kubectl", "create", "role", "reader", "--verb=get", "--resource=pods,pods/status")
+			c.Must("kubectl", "create", "rolebinding", "reader", "--role=reader", "--serviceaccount=default:mpshare")
+			own := []string{"--bound-object-kind=Pod", "--bound-object-name=" + pod}
+			c.Until("its own label is allowed", func() bool { return patchAs(`"mpshare.dev/holds-driver": "false"`, own...).Code == 0 })
+			require.Contains(t, patchAs(`"mpshare.dev/holds-driver": "false"`).Stderr, "on its own pod")
+			require.Contains(t, patchAs(`"app": "web"`, own...).Stderr, "only the label")
+		})
+
+		c.step("a MIG change that follows a drain by hand finds the GPU free", func(t *testing.T, c cluster) {
+			c.mpshare("drain")
+			c.label("nvidia.com/mig.config.state=pending", devicePlugin+"=paused-for-mig-change")
+			c.awaitDrainedFor("the GPU Operator's change to the GPUs")
+			c.awaitLetGo()
+			c.label(devicePlugin+"=true", "nvidia.com/mig.config.state=success")
+			c.awaitDrainedFor("")
+			c.mpshare("drain", "--undo")
 			c.AwaitReady()
 		})
 
@@ -144,10 +185,51 @@ func TestChartOnTalos112(t *testing.T) {
 	})
 }
 
+func TestChartOnGKE(t *testing.T) {
+	onCluster(t, harness.Options{Layout: "gke"}, "mpshare", func(c cluster) {
+		const gkeHostDir = "/home/kubernetes/bin/mpshare"
+		var pod string
+		require.NoError(c.t, unix.MountSetattr(unix.AT_FDCWD, "/var/lib", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_NOEXEC}))
+		c.Must("kubectl", "create", "namespace", c.namespace)
+		c.Must("kubectl", "wait", "--for=create", "--namespace", c.namespace, "serviceaccount/default")
+		c.label("mpshare.dev/enabled=true")
+
+		c.step("the default values run the case", func(t *testing.T, c cluster) {
+			critical := c.ours("run", "critical", "--image=none", `--overrides={"spec": {"priorityClassName": "system-node-critical"}}`)
+			require.Contains(t, critical.Stderr, "insufficient quota", "the API server lacks GKE's rule")
+			c.helm("install")
+			pod = c.awaitPod("")
+			c.runTwoHalves()
+			require.Contains(t, c.mpshare("status"), "triton")
+			c.mpshare("doctor", "--config", gkeHostDir+"/config.yaml")
+			c.endTwoHalves()
+		})
+
+		c.step("the commands of an older chart still run, and uninstall", func(t *testing.T, c cluster) {
+			older := t.TempDir()
+			require.NoError(t, os.CopyFS(older, os.DirFS(chart)))
+			c.Must("sed", "-i", "-e", "s/mpshare-dra, daemonset/mpshare, daemonset/", "-e", "/--label-pod/d",
+				older+"/templates/daemonset.yaml", older+"/templates/uninstall.yaml")
+			c.Must("helm", "upgrade", "mpshare", older, "--namespace", c.namespace, "--reuse-values")
+			c.awaitPod(pod)
+			c.Must("helm", "uninstall", "mpshare", "--namespace", c.namespace)
+			c.awaitNoTrace()
+			require.NoDirExists(t, gkeHostDir)
+		})
+	})
+}
+
+// operatorWaits makes the GPU Operator's check, with the waitForCompletion.podSelector that the docs give.
+func (c cluster) operatorWaits() bool {
+	c.t.Helper()
+	return c.Must("kubectl", "get", "pods", "--all-namespaces", "--output=name", "--selector=mpshare.dev/holds-driver=true",
+		"--field-selector=spec.nodeName=testnode,"+api.UnfinishedPods) != ""
+}
+
 func (c cluster) awaitNoTrace() {
 	c.t.Helper()
 	c.Until("the chart's objects have gone", func() bool {
-		left := c.ours("get", "pods,jobs,daemonsets,configmaps,serviceaccounts,roles,clusterroles,clusterrolebindings",
+		left := c.ours("get", "pods,jobs,daemonsets,configmaps,serviceaccounts,resourcequotas,roles,clusterroles,clusterrolebindings",
 			"--selector=app.kubernetes.io/name=mpshare", "--output=name")
 		return left.Code == 0 && left.Stdout == ""
 	})

@@ -44,6 +44,7 @@ func TestValues(t *testing.T) {
 		{"a host directory with a space", "hostDir: /opt/my tools", `launch, "/opt/my tools", --]`},
 		{"another NRI socket", "nriSocket: /var/snap/nri/other.sock", `"-nri-socket=/run/nri/other.sock"`},
 		{"upgrades by hand", "updateStrategy: {type: OnDelete}", "updateStrategy:\n    type: OnDelete\n"},
+		{"another critical class", "priorityClassName: system-cluster-critical", "operator: In, values: [system-cluster-critical]"},
 		{"a PodMonitor", "metrics: {podMonitor: {enabled: true, labels: {release: mine}}}", `"release": "mine"`},
 	} {
 		t.Run(tc.name, func(t *testing.T) {

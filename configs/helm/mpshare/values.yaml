@@ -10,6 +10,7 @@ imagePullSecrets: []
 config: {}
 
 # The folder on each node for mpsd and the hooks that runc runs. It must not be mounted noexec.
+# On GKE, where this default is, mpshare uses /home/kubernetes/bin/mpshare.
 hostDir: /var/lib/mpshare
 # containerd's NRI socket on the node.
 nriSocket: /run/nri/nri.sock
@@ -50,8 +51,8 @@ metrics:
     labels: {}
 
 driverUpgrade:
-  # The GPU Operator evicts no pod that has a share. With a duration here, such as 10m, mpshare
-  # ends the containers that have held up an upgrade for that long. Empty means that it waits.
+  # The GPU Operator evicts no pod that has a share. With a duration here, such as 10m, mpshare ends their
+  # containers that long after the Operator has begun to evict. Empty never ends them. See docs/install-kubernetes.md.
   forceAfter: ""
 
 uninstall:
@@ -69,7 +70,7 @@ scheduler:
   resources:
     requests: {cpu: 10m, memory: 48Mi}
   webhook:
-    # A cluster has one, so turn it off in a second release.
+    # A cluster needs only one webhook. Set this to false in any other release.
     enabled: true
     replicas: 2
     # For pods that ask for a share while it is down. Ignore admits them uncounted.

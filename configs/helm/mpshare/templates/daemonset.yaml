@@ -17,6 +17,8 @@ spec:
       labels:
         {{- include "mpshare.selectorLabels" . | nindent 8 }}
         app.kubernetes.io/component: node
+        # For the GPU Operator's waitForCompletion. The agent makes it "false" while the node is drained for the Operator.
+        mpshare.dev/holds-driver: "true"
         {{- include "mpshare.strings" .Values.podLabels | indent 8 }}
       annotations:
         checksum/config: {{ toYaml .Values.config | sha256sum | quote }}
@@ -55,15 +57,15 @@ spec:
             - {name: nri, mountPath: /run/nri, readOnly: true}
         - name: mpsd
           {{- include "mpshare.image" . | nindent 10 }}
-          command: [/usr/local/bin/mpshare, daemonset, launch, {{ quote .Values.hostDir }}, --]
+          command: [/usr/local/bin/mpshare-dra, daemonset, launch, {{ quote .Values.hostDir }}, --]
           args:
             - -metrics-address=:{{ .Values.metrics.port }}
             - -log-level={{ .Values.log.level }}
             - -log-format={{ .Values.log.format }}
           env:
-            # "kubectl exec" follows mpsd onto the host.
+            # "kubectl exec" follows mpsd onto the host. The second folder is where it goes on GKE.
             - name: PATH
-              value: {{ printf "%s:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" .Values.hostDir | quote }}
+              value: {{ printf "%s:/home/kubernetes/bin/mpshare:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" .Values.hostDir | quote }}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
           livenessProbe:
@@ -82,8 +84,9 @@ spec:
             - {name: config, mountPath: /etc/mpshare, readOnly: true}
         - name: agent
           {{- include "mpshare.image" . | nindent 10 }}
-          command: [/usr/local/bin/mpshare, daemonset, agent, {{ quote $name }}, $(POD), $(NODE), {{ quote .Values.hostDir }}]
+          command: [/usr/local/bin/mpshare-dra, daemonset, agent, {{ quote $name }}, $(POD), $(NODE), {{ quote .Values.hostDir }}]
           args:
+            - --label-pod
             - --log-format={{ .Values.log.format }}
             - --log-level={{ .Values.log.level }}
             {{- with .Values.driverUpgrade.forceAfter }}

@@ -1,5 +1,5 @@
 {{- $name := include "mpshare.fullname" . -}}
-# The agent watches its node's labels and the uninstall hook's request, and answers that.
+# The agent watches its node's labels and the uninstall hook's request, answers that, and labels its own pod.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -33,6 +33,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-uninstall], verbs: [watch]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-uninstall-reports], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -43,3 +44,36 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ .Release.Namespace }}}
+{{- if semverCompare ">= 1.30.0-0" .Capabilities.KubeVersion.Version }}
+---
+# RBAC can't hold the agent to one label of its own pod.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "mpshare.clusterName" . }}
+  labels: {{- include "mpshare.labels" . | nindent 4 }}
+spec:
+  matchConstraints:
+    namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  matchConditions:
+    - name: ours
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}"
+  validations:
+    - expression: >-
+        object.metadata.name in request.userInfo.extra[?"authentication.kubernetes.io/pod-name"].orValue([]) &&
+        [object.metadata.labels, oldObject.metadata.labels].all(labels, labels.all(key,
+          key == "mpshare.dev/holds-driver" || object.metadata.labels[?key] == oldObject.metadata.labels[?key]))
+      message: mpshare's agent may change only the label mpshare.dev/holds-driver, on its own pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "mpshare.clusterName" . }}
+  labels: {{- include "mpshare.labels" . | nindent 4 }}
+spec:
+  policyName: {{ include "mpshare.clusterName" . }}
+  validationActions: [Deny]
+{{- end }}

@@ -98,6 +98,9 @@ metadata:
   labels: {{- include "mpshare.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [{{ $name }}], verbs: [get, update]}
+  # The replicas elect a leader. RBAC can't limit a creation to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ $name }}], verbs: [get, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -208,6 +211,7 @@ spec:
             - -mode={{ $mode }}
             - -address=:{{ $webhook.port }}
             - -secret={{ $name }}
+            - -lease={{ $name }}
             - -namespace={{ .Release.Namespace }}
             - -configuration={{ $clusterName }}
             - -evict-after={{ .Values.scheduler.evictAfter | default "0" }}

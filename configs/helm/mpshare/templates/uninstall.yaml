@@ -102,7 +102,7 @@ spec:
       containers:
         - name: drain
           {{- include "mpshare.image" . | nindent 10 }}
-          command: [/usr/local/bin/mpshare, daemonset, uninstall, {{ quote $daemonSet }}, --timeout={{ .Values.uninstall.timeout }}, --claims={{ $claims }}]
+          command: [/usr/local/bin/mpshare-dra, daemonset, uninstall, {{ quote $daemonSet }}, --timeout={{ .Values.uninstall.timeout }}, --claims={{ $claims }}]
           resources: {{- toYaml .Values.resources.agent | nindent 12 }}
           securityContext:
             runAsNonRoot: true

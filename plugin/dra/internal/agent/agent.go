@@ -1,23 +1,23 @@
 // Package agent is mpshare-dra's part on each node. It publishes what mpsd has, books what the
-// scheduler chose, and tells pods of their grants and overruns.
+// scheduler chose, and records events for grants and overruns.
 package agent
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"k8s.io/client-go/kubernetes"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
 const (
-	pollEvery   = time.Second
+	resyncEvery = time.Second
 	auditEvery  = time.Minute
 	callTimeout = 10 * time.Second
 )
@@ -32,6 +32,8 @@ type agent struct {
 	Options
 	client kubernetes.Interface
 	mpsd   *api.Client
+	// status is the last that mpsd has sent.
+	status func() (api.Status, error)
 	events *kube.Events
 	log    logrus.FieldLogger
 }
@@ -41,11 +43,14 @@ func Run(ctx context.Context, client kubernetes.Interface, options Options, log 
 	if options.Node == "" {
 		return errors.New("the node has no name; set NODE_NAME, or give -node")
 	}
-	a := &agent{options, client, api.NewClient(options.Socket), &kube.Events{Client: client, Log: log, Host: options.Node}, log}
+	a := &agent{Options: options, client: client, mpsd: api.NewClient(options.Socket), log: log}
+	a.events = &kube.Events{Client: client.CoreV1(), Log: log, Host: options.Node}
 	mode, err := options.Mode.Resolve(ctx, a.probe)
 	if err != nil {
 		return err
 	}
+	forEvents, forPublishing := wait.NewTrigger(), wait.NewTrigger()
+	a.status = kube.WatchStatus(ctx, a.mpsd, forEvents, forPublishing)
 	var publish func(context.Context) error
 	if mode == kube.Totals {
 		publish = startTotals(ctx, a).publish
@@ -57,25 +62,23 @@ func Run(ctx context.Context, client kubernetes.Interface, options Options, log 
 		defer d.slices.Stop()
 		defer d.helper.Stop()
 		publish = d.publish
-		go a.repeat(ctx, auditEvery, d.audit)
+		go a.repeat(ctx, nil, auditEvery, d.audit)
 	}
 	log.WithField("mode", mode).Info("started")
-	go a.repeat(ctx, pollEvery, a.tell)
-	a.repeat(ctx, pollEvery, publish)
+	go a.repeat(ctx, forEvents, resyncEvery, a.recordEvents)
+	a.repeat(ctx, forPublishing, resyncEvery, publish)
 	return nil
 }
 
-// repeat calls step until ctx ends, and logs each failure that differs from the last.
-func (a *agent) repeat(ctx context.Context, every time.Duration, step func(context.Context) error) {
-	var last string
-	for going := true; going; going = wait.Sleep(ctx, every) {
+// repeat calls step when the trigger fires, and at least this often, until ctx ends.
+func (a *agent) repeat(ctx context.Context, trigger wait.Trigger, every time.Duration, step func(context.Context) error) {
+	var failures service.ErrorLog
+	for delay := time.Duration(0); trigger.Wait(ctx, delay); delay = every {
 		bounded, cancel := context.WithTimeout(ctx, callTimeout)
 		err := step(bounded)
 		cancel()
-		if now := fmt.Sprint(err); now != last && ctx.Err() == nil {
-			if last = now; err != nil {
-				a.log.WithError(err).Warn("will try again")
-			}
+		if ctx.Err() == nil {
+			failures.Warn(a.log, err, "will try again")
 		}
 	}
 }

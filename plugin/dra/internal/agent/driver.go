@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,10 +17,10 @@ import (
 	"k8s.io/dynamic-resource-allocation/resourceslice"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/dra/claim"
-	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/wait"
+	"mpshare.dev/mpshare/plugin/dra/internal/claim"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -59,11 +60,11 @@ func startDriver(ctx context.Context, a *agent) (*driver, error) {
 		return nil, err
 	}
 	d := &driver{agent: a, prepared: prepared}
-	resources, _ := d.look(ctx) // publish reports a failure.
+	resources, _ := d.desiredResources(ctx) // publish reports a failure.
 	// A kubelet that starts deletes the node's slices. With the helper's own controller they would be missing for up to a minute.
 	d.slices, err = resourceslice.StartController(ctx, resourceslice.Options{
 		DriverName: inventory.Driver, KubeClient: a.client, Owner: &resourceslice.Owner{APIVersion: "v1", Kind: "Node", Name: a.Node},
-		Resources: resources, SyncDelay: new(pollEvery), MutationCacheTTL: new(callTimeout),
+		Resources: resources, SyncDelay: new(resyncEvery), MutationCacheTTL: new(callTimeout),
 		ErrorHandler: func(_ context.Context, err error, message string) { a.log.WithError(err).Warn(message) },
 	})
 	if err != nil {
@@ -82,7 +83,7 @@ func startDriver(ctx context.Context, a *agent) (*driver, error) {
 
 // publish brings the node's ResourceSlices up to date.
 func (d *driver) publish(ctx context.Context) error {
-	resources, err := d.look(ctx)
+	resources, err := d.desiredResources(ctx)
 	if !reflect.DeepEqual(resources, d.published) {
 		d.slices.Update(resources.DeepCopy())
 		d.published = resources
@@ -90,13 +91,14 @@ func (d *driver) publish(ctx context.Context) error {
 	return err
 }
 
-// look returns what to publish, even with an error.
-func (d *driver) look(ctx context.Context) (*resourceslice.DriverResources, error) {
+// desiredResources returns what to publish, even with an error.
+func (d *driver) desiredResources(ctx context.Context) (*resourceslice.DriverResources, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	status, err := d.reconcile(ctx)
 	if len(status.GPUs) > 0 {
 		d.known = status
+		d.known.GPUs = slices.Clone(status.GPUs)
 	} else { // mpsd or the driver is down. Pending claims still describe these GPUs, so they stay, closed.
 		for i := range d.known.GPUs {
 			d.known.GPUs[i].Closed = refusal.New(refusal.NotReady, "")
@@ -118,21 +120,30 @@ func (d *driver) look(ctx context.Context) (*resourceslice.DriverResources, erro
 }
 
 // PrepareResourceClaims books each claim on the GPUs that the scheduler chose.
-func (d *driver) PrepareResourceClaims(ctx context.Context, claims []*resourcev1.ResourceClaim) (map[types.UID]kubeletplugin.PrepareResult, error) {
+func (d *driver) PrepareResourceClaims(
+	ctx context.Context, claims []*resourcev1.ResourceClaim,
+) (map[types.UID]kubeletplugin.PrepareResult, error) {
 	results := map[types.UID]kubeletplugin.PrepareResult{}
-	giveUp := time.Now().Add(retryFor)
+	deadline := time.Now().Add(retryFor)
 	for _, c := range claims {
-		devices, err := d.prepare(ctx, c)
-		for ; err != nil; devices, err = d.prepare(ctx, c) {
-			d.events.Record(ctx, claim.Holder(c), time.Time{}, kube.Refused, err.Error())
-			if reason := refusal.From(err).Reason; reason != refusal.NoCapacity && reason != refusal.NotReady ||
-				time.Now().After(giveUp) || !wait.Sleep(ctx, pollEvery) {
-				break
-			}
-		}
-		results[c.UID] = kubeletplugin.PrepareResult{Devices: devices, Err: err}
+		results[c.UID] = d.prepareWithRetry(ctx, c, deadline)
 	}
 	return results, nil
+}
+
+func (d *driver) prepareWithRetry(ctx context.Context, c *resourcev1.ResourceClaim, deadline time.Time) kubeletplugin.PrepareResult {
+	for {
+		devices, err := d.prepare(ctx, c)
+		if err == nil {
+			return kubeletplugin.PrepareResult{Devices: devices}
+		}
+		d.events.Record(ctx, claim.Holder(c), time.Time{}, kube.Refused, err.Error())
+		reason := refusal.From(err).Reason
+		mayPass := reason == refusal.NoCapacity || reason == refusal.NotReady
+		if !mayPass || time.Now().After(deadline) || !wait.Sleep(ctx, resyncEvery) {
+			return kubeletplugin.PrepareResult{Err: err}
+		}
+	}
 }
 
 func (d *driver) prepare(ctx context.Context, c *resourcev1.ResourceClaim) ([]kubeletplugin.Device, error) {
@@ -155,7 +166,7 @@ func (d *driver) prepare(ctx context.Context, c *resourcev1.ResourceClaim) ([]ku
 	if err != nil {
 		return nil, err
 	}
-	if err := d.prepared.add(record{booking, c.Name}); err != nil {
+	if err := d.prepared.add(newRecord(booking, c.Name)); err != nil {
 		return nil, err
 	}
 	var devices []kubeletplugin.Device
@@ -175,7 +186,8 @@ func (d *driver) UnprepareResourceClaims(ctx context.Context, claims []kubeletpl
 	defer d.mu.Unlock()
 	results := map[types.UID]error{}
 	for _, c := range claims {
-		if results[c.UID] = d.prepared.remove(string(c.UID)); results[c.UID] == nil {
+		results[c.UID] = d.prepared.remove(string(c.UID))
+		if results[c.UID] == nil {
 			_ = d.mpsd.Unprepare(ctx, api.UnprepareRequest{Claim: string(c.UID)}) // reconcile makes up for a failure.
 		}
 	}

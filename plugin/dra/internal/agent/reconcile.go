@@ -14,11 +14,12 @@ import (
 )
 
 // reconcile makes mpsd's claims those that kubelet has prepared: mpsd may have lost its ledger, or have
-// been away when one was unprepared. It returns mpsd's status, if there is one.
+// been away when one was unprepared. It returns mpsd's status, if there is one. That may
+// lag behind, which at worst repeats an idempotent call.
 func (d *driver) reconcile(ctx context.Context) (api.Status, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	status, err := d.mpsd.Status(ctx)
+	status, err := d.status()
 	if err != nil {
 		return status, err
 	}
@@ -27,11 +28,13 @@ func (d *driver) reconcile(ctx context.Context) (api.Status, error) {
 			err = errors.Join(err, d.mpsd.Unprepare(ctx, api.UnprepareRequest{Claim: share.Claim}))
 		}
 	}
-	for uid, booking := range d.prepared.claims {
-		if !slices.ContainsFunc(status.Shares, func(share api.ShareStatus) bool { return share.Claim == uid }) && !revoked(booking, status) {
-			if _, failed := d.mpsd.Prepare(ctx, booking.PrepareRequest); failed != nil && err == nil {
-				err = fmt.Errorf("book %s again: %w", booking.Holder, failed)
-			}
+	for uid, stored := range d.prepared.claims {
+		if slices.ContainsFunc(status.Shares, func(share api.ShareStatus) bool { return share.Claim == uid }) || revoked(stored, status) {
+			continue
+		}
+		booking := stored.request()
+		if _, failed := d.mpsd.Prepare(ctx, booking); failed != nil && err == nil {
+			err = fmt.Errorf("book %s again: %w", booking.Holder, failed)
 		}
 	}
 	return status, err

@@ -20,10 +20,31 @@ type records struct {
 	claims map[string]record
 }
 
+// record is the file's format. It shares no type with mpsd's API, so that a change there can't change the file.
 type record struct {
-	api.PrepareRequest
+	Claim       string              `json:"claim"`
+	Holder      recordHolder        `json:"holder"`
+	Annotations map[string]string   `json:"annotations"`
+	GPUs        map[string][]string `json:"gpus"`
 	// Name is the claim's, in its holder's namespace.
 	Name string `json:"name"`
+}
+
+type recordHolder struct {
+	Kind      string `json:"kind"`
+	ID        string `json:"id"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+}
+
+func newRecord(req api.PrepareRequest, name string) record {
+	h := req.Holder
+	return record{req.Claim, recordHolder{string(h.Kind), h.ID, h.Namespace, h.Name}, req.Annotations, req.GPUs, name}
+}
+
+func (r record) request() api.PrepareRequest {
+	holder := api.Holder{Kind: api.Kind(r.Holder.Kind), ID: r.Holder.ID, Namespace: r.Holder.Namespace, Name: r.Holder.Name}
+	return api.PrepareRequest{Claim: r.Claim, Holder: holder, Annotations: r.Annotations, GPUs: r.GPUs}
 }
 
 // recordsFile's version changes only with a migration; testdata has a sample of each.

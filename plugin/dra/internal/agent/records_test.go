@@ -13,10 +13,20 @@ import (
 func TestVersion1OpensWhole(t *testing.T) {
 	r, err := openRecords("testdata/v1")
 	require.NoError(t, err)
-	require.Equal(t, map[string]record{"c1": {Name: "web-mpshare-x7k2p", PrepareRequest: api.PrepareRequest{
+	request := api.PrepareRequest{
 		Claim: "c1", Holder: api.Holder{Kind: api.KindPod, ID: "p1", Namespace: "team", Name: "web"},
 		Annotations: map[string]string{"mpshare.dev/memory": "4Gi"}, GPUs: map[string][]string{"": {"GPU-a"}},
-	}}}, r.claims)
+	}
+	require.Equal(t, map[string]record{"c1": newRecord(request, "web-mpshare-x7k2p")}, r.claims)
+	require.Equal(t, request, r.claims["c1"].request())
+
+	sample, err := os.ReadFile(r.path)
+	require.NoError(t, err)
+	r.path = filepath.Join(t.TempDir(), "prepared.json")
+	require.NoError(t, r.add(r.claims["c1"]))
+	written, err := os.ReadFile(r.path)
+	require.NoError(t, err)
+	require.JSONEq(t, string(sample), string(written), "a rollback reads what is written")
 }
 
 func TestRecordsThatCannotBeReadSayWhatToDo(t *testing.T) {

@@ -9,9 +9,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	coreinformers "k8s.io/client-go/informers/core/v1"
+	corelisters "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/dra/inventory"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -22,18 +26,22 @@ const resendEvery = 30 * time.Second
 type totals struct {
 	*agent
 	// counted has the node's unfinished pods that ask for the extended resources.
-	counted kube.Mirror[*corev1.Pod]
+	counted corelisters.PodLister
 	sent    []byte
 	sentAt  time.Time
 }
 
 func startTotals(ctx context.Context, a *agent) *totals {
-	return &totals{agent: a, counted: kube.Follow(ctx, a.client.CoreV1().RESTClient(), "pods", &corev1.Pod{},
-		api.ModeLabel+"="+string(kube.Totals), api.UnfinishedPods+",spec.nodeName="+a.Node, nil)}
+	informer := coreinformers.NewFilteredPodInformer(a.client, metav1.NamespaceAll, 0, nil, func(options *metav1.ListOptions) {
+		options.LabelSelector, options.FieldSelector = api.ModeLabel+"="+string(kube.Totals), api.UnfinishedPods+",spec.nodeName="+a.Node
+	})
+	go informer.RunWithContext(ctx)
+	cache.WaitForCacheSync(ctx.Done(), informer.HasSynced)
+	return &totals{agent: a, counted: corelisters.NewPodLister(informer.GetIndexer())}
 }
 
 func (t *totals) publish(ctx context.Context) error {
-	status, err := t.mpsd.Status(ctx)
+	status, err := t.status()
 	if err != nil || status.Starting { // Its bookings aren't known, so the last totals stay.
 		return err
 	}
@@ -51,7 +59,8 @@ func (t *totals) publish(ctx context.Context) error {
 	}
 	change.Metadata.Labels = map[string]string{inventory.LayoutLabel: n.Layout()}
 	change.Metadata.Annotations = map[string]string{inventory.GPUsAnnotation: string(gpus)}
-	change.Status.Capacity = inventory.Resources(inventory.Total(status, t.counted.List()))
+	counted, _ := t.counted.List(labels.Everything()) // A list in memory can't fail.
+	change.Status.Capacity = inventory.Resources(inventory.Total(status, counted))
 	change.Status.Allocatable = change.Status.Capacity // kubelet would copy it, but seconds later.
 	patch, err := json.Marshal(change)
 	if err != nil || bytes.Equal(patch, t.sent) && time.Since(t.sentAt) < resendEvery {

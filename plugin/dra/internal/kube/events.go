@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -13,7 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"mpshare.dev/mpshare/internal/api"
 )
@@ -27,12 +28,12 @@ const (
 	Evicted = "ShareEvicted"
 )
 
-// newsFor is how long something is worth an event. The API server keeps one for an hour.
-const newsFor = 30 * time.Minute
+// maxEventAge is how long after the fact an event is still recorded. The API server keeps one for an hour.
+const maxEventAge = 30 * time.Minute
 
 // Events records each event once. An event is named by its content, so that neither a restart nor a second replica repeats it.
 type Events struct {
-	Client kubernetes.Interface
+	Client corev1client.EventsGetter
 	Log    logrus.FieldLogger
 	// Host is the node, if the events come from one.
 	Host string
@@ -49,12 +50,16 @@ func (e *Events) Record(ctx context.Context, about api.Holder, at time.Time, rea
 	if at.IsZero() {
 		at = time.Now()
 	}
-	if !about.Kind.InKubernetes() || time.Since(at) > newsFor || !e.begin(name) {
+	if !about.Kind.InKubernetes() || time.Since(at) > maxEventAge {
 		return
 	}
+	if isNew := e.markSent(name); !isNew {
+		return
+	}
+	object := corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: about.Namespace, Name: about.Name, UID: types.UID(about.ID)}
 	event := &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: name, Namespace: about.Namespace},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: about.Namespace, Name: about.Name, UID: types.UID(about.ID)},
+		InvolvedObject: object,
 		Type:           corev1.EventTypeWarning, Reason: reason, Message: strings.ToValidUTF8(message, "?"), Count: 1,
 		Source:         corev1.EventSource{Component: "mpshare", Host: e.Host},
 		FirstTimestamp: metav1.NewTime(at), LastTimestamp: metav1.NewTime(at),
@@ -67,7 +72,7 @@ func (e *Events) Record(ctx context.Context, about api.Holder, at time.Time, rea
 	}
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	_, err := e.Client.CoreV1().Events(about.Namespace).Create(ctx, event, metav1.CreateOptions{})
+	_, err := e.Client.Events(about.Namespace).Create(ctx, event, metav1.CreateOptions{})
 	if err == nil || apierrors.IsAlreadyExists(err) {
 		return
 	}
@@ -79,18 +84,14 @@ func (e *Events) Record(ctx context.Context, about api.Holder, at time.Time, rea
 	}
 }
 
-// begin reports whether the event is new.
-func (e *Events) begin(name string) bool {
+// markSent reports whether the event is new.
+func (e *Events) markSent(name string) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if time.Since(e.sent[name]) < newsFor {
+	if time.Since(e.sent[name]) < maxEventAge {
 		return false
 	}
-	for old, at := range e.sent {
-		if time.Since(at) >= newsFor {
-			delete(e.sent, old)
-		}
-	}
+	maps.DeleteFunc(e.sent, func(_ string, at time.Time) bool { return time.Since(at) >= maxEventAge })
 	if e.sent == nil {
 		e.sent = map[string]time.Time{}
 	}

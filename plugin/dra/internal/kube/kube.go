@@ -2,6 +2,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,11 +11,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/version"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 )
 
 // Field selectors.
@@ -23,19 +25,30 @@ const (
 	PendingPods = "status.phase=Pending"
 )
 
+// Client is a connection to the cluster.
+type Client struct {
+	*kubernetes.Clientset
+	Config *rest.Config
+	// Namespace is the context's, or the pod's own.
+	Namespace string
+}
+
 // Connect finds the cluster as kubectl does, or else uses the pod's own account. Either name may be empty.
-func Connect(kubeconfig, context string) (*kubernetes.Clientset, error) {
+func Connect(kubeconfig, context string) (*Client, error) {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	rules.ExplicitPath = kubeconfig
-	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context}).ClientConfig()
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context})
+	config, err := loader.ClientConfig()
+	namespace, _, errNamespace := loader.Namespace()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("found no cluster; set KUBECONFIG, or give --kubeconfig")
-	} else if err != nil {
+	} else if err := cmp.Or(err, errNamespace); err != nil {
 		return nil, fmt.Errorf("find the cluster: %w", err)
 	}
 	config.UserAgent = "mpshare-dra/" + version.Version
 	config.QPS, config.Burst = 100, 200 // Admission waits for some calls.
-	return kubernetes.NewForConfig(config)
+	clientset, err := kubernetes.NewForConfig(config)
+	return &Client{clientset, config, namespace}, err
 }
 
 // Mode is how the scheduler learns of shares.
@@ -52,7 +65,8 @@ func (m *Mode) String() string { return string(*m) }
 
 // Set reads a flag.
 func (m *Mode) Set(value string) error {
-	if *m = Mode(value); !slices.Contains([]Mode{Auto, DRA, Totals}, *m) {
+	*m = Mode(value)
+	if !slices.Contains([]Mode{Auto, DRA, Totals}, *m) {
 		return fmt.Errorf("use %s, %s or %s", Auto, DRA, Totals)
 	}
 	return nil
@@ -73,7 +87,8 @@ func (m Mode) Resolve(ctx context.Context, probe Probe) (Mode, error) {
 	case kept:
 		return DRA, nil
 	case m == DRA:
-		return m, fmt.Errorf("the cluster has no consumable capacity; it takes Kubernetes 1.36, or 1.34 with the DRAConsumableCapacity feature gate, or use mode %s", Totals)
+		return m, fmt.Errorf("the cluster has no consumable capacity; "+
+			"it takes Kubernetes 1.36, or 1.34 with the DRAConsumableCapacity feature gate, or use mode %s", Totals)
 	}
 	return Totals, nil
 }

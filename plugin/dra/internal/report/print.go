@@ -40,7 +40,8 @@ func (c Cluster) printTables(out io.Writer) error {
 		fmt.Fprintln(table, "NODE\tGPU\tMODEL\tSTATE\tUSABLE\tBOOKED\tCOMPUTE\tSHARES")
 	}
 	for _, g := range c.GPUs {
-		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\t%d%%\t%d\n", g.Node, g.Index, text.Clean(g.Model), text.Clean(g.State), g.UsableMiB, g.BookedMiB, g.Compute, g.Shares)
+		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\t%d%%\t%d\n",
+			g.Node, g.Index, text.Clean(g.Model), text.Clean(g.State), g.UsableMiB, g.BookedMiB, g.Compute, g.Shares)
 	}
 	if len(c.Shares) > 0 {
 		fmt.Fprintln(table, "\nHOLDER\tNODE\tGPU\tBOOKED\tCOMPUTE")

@@ -14,9 +14,9 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
-	"mpshare.dev/mpshare/internal/dra/claim"
-	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/size"
+	"mpshare.dev/mpshare/plugin/dra/internal/claim"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -65,12 +65,13 @@ func Read(ctx context.Context, client kubernetes.Interface) (Cluster, error) {
 	published, err := client.ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{FieldSelector: kube.OurSlices})
 	switch {
 	case err == nil && len(published.Items) > 0:
-		c.addGPUs(inventory.FromSlices(pointers(published.Items)))
+		c.addGPUs(inventory.FromSlices(published.Items))
 		err = c.addClaims(ctx, client)
 	case err == nil || apierrors.IsNotFound(err):
 		var nodes *corev1.NodeList
-		if nodes, err = client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: inventory.LayoutLabel}); err == nil {
-			c.addGPUs(inventory.FromNodes(pointers(nodes.Items)))
+		nodes, err = client.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: inventory.LayoutLabel})
+		if err == nil {
+			c.addGPUs(inventory.FromNodes(nodes.Items))
 		}
 	}
 	if err == nil {
@@ -82,18 +83,11 @@ func Read(ctx context.Context, client kubernetes.Interface) (Cluster, error) {
 	return c, nil
 }
 
-func pointers[T any](items []T) []*T {
-	list := make([]*T, len(items))
-	for i := range items {
-		list[i] = &items[i]
-	}
-	return list
-}
-
 func (c *Cluster) addGPUs(nodes []inventory.Node) {
 	for _, n := range nodes {
 		for _, g := range n.GPUs {
-			gpu := GPU{Node: n.Name, Index: g.Index, UUID: g.UUID, Model: g.Model, State: inventory.State(g), UsableMiB: g.Usable, BookedMiB: g.Foreign}
+			gpu := GPU{Node: n.Name, Index: g.Index, UUID: g.UUID, Model: g.Model, State: inventory.State(g)}
+			gpu.UsableMiB, gpu.BookedMiB = g.Usable, g.Foreign
 			gpu.book(g.Booked)
 			c.GPUs = append(c.GPUs, gpu)
 		}
@@ -110,12 +104,12 @@ func (c *Cluster) addClaims(ctx context.Context, client kubernetes.Interface) er
 		return err
 	}
 	gpus := map[string]*GPU{}
-	for _, gpu := range pointers(c.GPUs) {
-		gpus[gpu.Node+"/"+inventory.DeviceName(gpu.UUID)] = gpu
+	for i, gpu := range c.GPUs {
+		gpus[gpu.Node+"/"+inventory.DeviceName(gpu.UUID)] = &c.GPUs[i]
 	}
-	for _, allocated := range pointers(claims.Items) {
-		holder := claim.Holder(allocated)
-		for _, part := range claim.Parts(allocated) {
+	for _, allocated := range claims.Items {
+		holder := claim.Holder(&allocated)
+		for _, part := range claim.Parts(&allocated) {
 			if gpu := gpus[part.Node+"/"+part.Device]; gpu != nil {
 				gpu.book(part.Load)
 				c.Shares = append(c.Shares, Share{holder.Namespace, holder.Name, gpu.Node, gpu.Index, part.Load.Memory, part.Load.Compute})
@@ -126,17 +120,18 @@ func (c *Cluster) addClaims(ctx context.Context, client kubernetes.Interface) er
 }
 
 func (c *Cluster) addWaiting(ctx context.Context, client kubernetes.Interface) error {
-	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: api.ModeLabel, FieldSelector: kube.PendingPods})
+	pending := metav1.ListOptions{LabelSelector: api.ModeLabel, FieldSelector: kube.PendingPods}
+	pods, err := client.CoreV1().Pods(metav1.NamespaceAll).List(ctx, pending)
 	if err != nil {
 		return err
 	}
-	for _, pod := range pointers(pods.Items) {
-		c.Waiting = append(c.Waiting, Waiting{pod.Namespace, pod.Name, why(pod)})
+	for _, pod := range pods.Items {
+		c.Waiting = append(c.Waiting, Waiting{pod.Namespace, pod.Name, whyWaiting(&pod)})
 	}
 	return nil
 }
 
-func why(pod *corev1.Pod) string {
+func whyWaiting(pod *corev1.Pod) string {
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if waiting := status.State.Waiting; waiting != nil {
 			return cmp.Or(waiting.Message, waiting.Reason)

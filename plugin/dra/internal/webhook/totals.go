@@ -9,21 +9,22 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mpshare.dev/mpshare/internal/booking"
-	"mpshare.dev/mpshare/internal/dra/claim"
-	"mpshare.dev/mpshare/internal/dra/inventory"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
+	"mpshare.dev/mpshare/plugin/dra/internal/claim"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 )
 
 // addTotals asks for the least that the pod would take of any node, so that it is never kept from one
 // where it fits. It also keeps the pod off the kinds of node that could never hold it.
-func (w *webhook) addTotals(pod *corev1.Pod, asked request.Pod) {
+func (h handler) addTotals(pod *corev1.Pod, asked request.Pod) {
 	var loads []booking.Load
 	holds, refusing := map[string]bool{}, map[string][]string{}
-	for _, n := range w.cluster.nodes() {
-		shares, err := claim.PlaceAlone(asked, n, w.config)
+	for _, n := range h.Nodes() {
+		shares, err := claim.PlaceAlone(asked, n, h.Config)
 		layout := n.Layout()
-		if holds[layout] = holds[layout] || err == nil; err == nil {
+		if err == nil {
+			holds[layout] = true
 			var load booking.Load
 			for _, share := range shares {
 				load = load.Plus(booking.Load{Memory: share.Memory(), Compute: share.Compute * len(share.Slices)})
@@ -33,7 +34,7 @@ func (w *webhook) addTotals(pod *corev1.Pod, asked request.Pod) {
 			refusing[layout] = append(refusing[layout], n.Name)
 		}
 	}
-	least := w.leastAnywhere(asked)
+	least := h.leastAnywhere(asked)
 	for i, load := range loads {
 		if i == 0 {
 			least = load
@@ -49,23 +50,23 @@ func (w *webhook) addTotals(pod *corev1.Pod, asked request.Pod) {
 	}
 	for _, layout := range slices.Sorted(maps.Keys(refusing)) {
 		if holds[layout] { // Only a uuid tells nodes of one layout apart.
-			require(pod, notOn(refusing[layout]))
+			requireNodes(pod, notOn(refusing[layout]))
 		} else {
-			require(pod, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
+			requireNodes(pod, corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{
 				{Key: inventory.LayoutLabel, Operator: corev1.NodeSelectorOpNotIn, Values: []string{layout}},
 			}})
 		}
 	}
 	if owner := metav1.GetControllerOf(pod); owner != nil {
-		avoid(pod, w.refusals.nodesOf(owner.UID))
+		avoidNodes(pod, h.Refusals.Nodes(owner.UID))
 	}
 }
 
 // leastAnywhere is for a pod that no known node could hold.
-func (w *webhook) leastAnywhere(asked request.Pod) (least booking.Load) {
+func (h handler) leastAnywhere(asked request.Pod) (least booking.Load) {
 	for _, r := range asked.Requests {
 		gpus := max(r.GPUs, 1)
-		least.Memory += max(r.Memory, w.config.MinMemory, 1) * size.MiB(gpus)
+		least.Memory += max(r.Memory, h.Config.MinMemory, 1) * size.MiB(gpus)
 		least.Compute += r.Compute * gpus
 	}
 	return least
@@ -77,8 +78,8 @@ func nodeAffinity(pod *corev1.Pod) *corev1.NodeAffinity {
 	return pod.Spec.Affinity.NodeAffinity
 }
 
-// require adds to each of the pod's terms, as a node need match only one of them.
-func require(pod *corev1.Pod, more corev1.NodeSelectorTerm) {
+// requireNodes adds to each of the pod's terms, as a node need match only one of them.
+func requireNodes(pod *corev1.Pod, more corev1.NodeSelectorTerm) {
 	required := &nodeAffinity(pod).RequiredDuringSchedulingIgnoredDuringExecution
 	*required = cmp.Or(*required, &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{}}})
 	for i := range (*required).NodeSelectorTerms {
@@ -88,8 +89,8 @@ func require(pod *corev1.Pod, more corev1.NodeSelectorTerm) {
 	}
 }
 
-// avoid is only a preference: affinity lasts for the pod's life, and those nodes may be the first to have room.
-func avoid(pod *corev1.Pod, nodes []string) {
+// avoidNodes is only a preference: affinity lasts for the pod's life, and those nodes may be the first to have room.
+func avoidNodes(pod *corev1.Pod, nodes []string) {
 	if len(nodes) == 0 {
 		return
 	}
@@ -99,13 +100,14 @@ func avoid(pod *corev1.Pod, nodes []string) {
 
 func notOn(nodes []string) (term corev1.NodeSelectorTerm) {
 	for _, name := range nodes { // A field's requirement takes one value.
-		term.MatchFields = append(term.MatchFields, corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{name}})
+		term.MatchFields = append(term.MatchFields,
+			corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{name}})
 	}
 	return term
 }
 
-// avoids reports whether the pod was steered away from the node that it is on.
-func avoids(pod *corev1.Pod) bool {
+// AvoidsItsNode reports whether the pod was steered away from the node that it is on.
+func AvoidsItsNode(pod *corev1.Pod) bool {
 	if pod.Spec.Affinity == nil || pod.Spec.Affinity.NodeAffinity == nil {
 		return false
 	}

@@ -1,137 +1,133 @@
-// Package webhook is mpshare-dra's part in the cluster. At admission it refuses malformed requests, and
-// gives a pod what the scheduler counts: a claim, or without DRA an extended resource. Afterwards it looks
-// after the claims' templates, and pods that their node refuses. Replicas need no leader: every step is idempotent.
+// Package webhook is admission. It refuses malformed requests, and gives a pod what the scheduler counts:
+// a claim, or without DRA an extended resource. What happens to the pod afterwards is package controller's.
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
-	"errors"
+	"encoding/json"
 	"fmt"
-	stdlog "log"
+	"maps"
 	"net"
 	"net/http"
-	"time"
+	"slices"
+	"strings"
 
-	"github.com/sirupsen/logrus"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
+	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"mpshare.dev/mpshare/internal/config"
-	"mpshare.dev/mpshare/internal/configfile"
-	"mpshare.dev/mpshare/internal/wait"
-	"mpshare.dev/mpshare/plugin/dra/internal/kube"
+	"mpshare.dev/mpshare/internal/manifest"
+	"mpshare.dev/mpshare/internal/plan"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/plugin/dra/internal/cluster"
 )
 
-const (
-	// tendEvery is the longest between two looks at the pods, and tendGap the shortest.
-	tendEvery = 2 * time.Second
-	tendGap   = 200 * time.Millisecond
-	// lingerFor keeps answering after a signal, until the Service has dropped this replica.
-	lingerFor = 5 * time.Second
-)
-
-// Options are the webhook's flags.
-type Options struct {
-	Mode                kube.Mode
-	ConfigFile, Address string
-	// Secret, in Namespace, keeps its certificate.
-	Secret, Namespace string
-	// Configuration names its MutatingWebhookConfiguration.
-	Configuration string
-	// EvictAfter is how long a node may refuse a pod, without DRA. Zero means for ever.
-	EvictAfter time.Duration
+// Serve answers the API server until ctx ends.
+func Serve(ctx context.Context, c *cluster.Cluster, address string, certificate func() *tls.Certificate) error {
+	host, service, err := net.SplitHostPort(address)
+	port, errPort := net.DefaultResolver.LookupPort(ctx, "tcp", service)
+	if err := cmp.Or(err, errPort); err != nil {
+		return fmt.Errorf("serve the webhook: %w", err)
+	}
+	server := webhook.NewServer(webhook.Options{Host: host, Port: port, TLSOpts: []func(*tls.Config){func(config *tls.Config) {
+		config.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(), nil }
+	}}})
+	server.Register("/admit", &admission.Webhook{Handler: handler{c}})
+	server.Register("/readyz", http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	return server.Start(ctx)
 }
 
-type webhook struct {
-	Options
-	client   kubernetes.Interface
-	config   config.Config
-	cluster  *cluster
-	refusals *refusals
-	nudger   nudger
-	// missing has when each waiting pod was first seen without its claim. Only tend uses it.
-	missing map[types.UID]time.Time
-	events  *kube.Events
-	log     *logrus.Logger
-}
+type handler struct{ *cluster.Cluster }
 
-// Run serves until ctx ends. It listens only once it can answer.
-func Run(ctx context.Context, client kubernetes.Interface, options Options, log *logrus.Logger) (err error) {
-	if options.Secret == "" || options.Namespace == "" || options.Configuration == "" {
-		return errors.New("give -secret, -namespace and -configuration")
-	}
-	w := &webhook{
-		Options: options, client: client, refusals: newRefusals(), missing: map[types.UID]time.Time{},
-		events: &kube.Events{Client: client, Log: log}, log: log,
-	}
-	if w.config, err = configfile.Load(options.ConfigFile); err != nil {
-		return err
-	}
-	if w.Mode, err = options.Mode.Resolve(ctx, w.probe); err != nil {
-		return err
-	}
-	if w.cluster, err = watch(ctx, client, w.Mode); err != nil {
-		return err
-	}
-	keys := &certificate{Options: options, client: client}
-	for err := keys.refresh(ctx); err != nil; err = keys.refresh(ctx) {
-		log.WithError(err).Warn("waiting for a certificate")
-		if !wait.Sleep(ctx, time.Second) {
-			return nil
+// Handle checks a pod or a workload, and mutates a new pod.
+func (h handler) Handle(ctx context.Context, req admission.Request) admission.Response {
+	object, annotations := decode(req.Object.Raw)
+	isPod := req.Kind.Kind == "Pod"
+	if req.Operation == admissionv1.Update {
+		// An object that was malformed before the webhook came can still be scaled and deleted.
+		if _, before := decode(req.OldObject.Raw); maps.Equal(before, annotations) {
+			return admission.Allowed("")
+		} else if isPod {
+			return deny(refusal.New(refusal.InvalidRequest, "a pod's share can't be changed once it is counted; create the pod again"))
 		}
 	}
-	go func() {
-		for wait.Sleep(ctx, refreshEvery) {
-			w.warn(ctx, keys.refresh(ctx))
-		}
-	}()
-	go w.tend(ctx)
-	return w.serve(ctx, keys)
+	if len(annotations) == 0 {
+		return admission.Allowed("")
+	}
+	asked, warnings, err := h.validate(req.Namespace, object)
+	switch {
+	case err != nil:
+		return deny(err).WithWarnings(warnings...)
+	case asked == nil || !isPod:
+		return admission.Allowed("").WithWarnings(warnings...)
+	}
+	response := h.patch(ctx, req, *asked)
+	response.Warnings = append(warnings, response.Warnings...)
+	return response
 }
 
-func (w *webhook) tend(ctx context.Context) {
-	for wait.Sleep(ctx, tendGap) && w.cluster.changed.Wait(ctx, tendEvery) {
-		err := w.tendRefusals(ctx)
-		if w.Mode == kube.DRA {
-			err = errors.Join(err, w.tendTemplates(ctx), w.nudge(ctx))
-		}
-		if w.warn(ctx, err); err != nil {
-			wait.Sleep(ctx, tendEvery)
-		}
+// validate runs plan's checks, which are the node's and those that need the pod's list of containers.
+// It returns what the object's pods ask for, or nil if none of their containers gets a share.
+func (h handler) validate(namespace string, object *manifest.Object) (asked *request.Pod, warnings []string, err error) {
+	object.Replicas = 1
+	result, where := plan.Admit([]*manifest.Object{object}, h.Config, nil), object.String()+": "
+	for _, warning := range result.Warnings {
+		warnings = append(warnings, "mpshare: "+strings.TrimPrefix(warning, where))
 	}
+	if i := slices.IndexFunc(result.Entries, func(e plan.Entry) bool { return e.Refused != nil }); i >= 0 {
+		refused := result.Entries[i].Refused
+		return nil, warnings, refusal.New(refused.Reason, "%s", strings.TrimPrefix(refused.Detail, where))
+	}
+	if len(result.Entries) == 0 {
+		return nil, warnings, nil
+	}
+	asked = &result.Entries[0].Request
+	switch why := h.Unschedulable(namespace, *asked); {
+	case why == nil:
+	case why.Reason == refusal.NotAllowed: // The scheduler would set room aside for it all the same.
+		return nil, warnings, why
+	default: // A node may yet join.
+		warnings = append(warnings, why.Error())
+	}
+	return asked, warnings, nil
 }
 
-func (w *webhook) warn(ctx context.Context, err error) {
-	if err != nil && ctx.Err() == nil {
-		w.log.WithError(err).Warn("will try again")
+// patch compares the pod as we decode it before and after, so that it leaves alone the fields that a newer Kubernetes has added.
+func (h handler) patch(ctx context.Context, req admission.Request, asked request.Pod) admission.Response {
+	var pod corev1.Pod
+	if err := json.Unmarshal(req.Object.Raw, &pod); err != nil {
+		return deny(err)
 	}
-}
-
-func (w *webhook) serve(ctx context.Context, keys *certificate) error {
-	routes := http.NewServeMux()
-	routes.HandleFunc("POST /admit", w.serveReview)
-	routes.HandleFunc("GET /readyz", func(http.ResponseWriter, *http.Request) {})
-	server := &http.Server{
-		Handler: routes, ReadTimeout: 30 * time.Second,
-		ErrorLog:  stdlog.New(w.log.WriterLevel(logrus.DebugLevel), "", 0),
-		TLSConfig: &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return keys.current.Load(), nil }},
-	}
-	listener, err := net.Listen("tcp", w.Address)
+	pod.Namespace = req.Namespace
+	before, _ := json.Marshal(pod) // A pod always encodes.
+	warnings, err := h.mutate(ctx, &pod, asked, req.DryRun != nil && *req.DryRun)
 	if err != nil {
-		return fmt.Errorf("serve the webhook: %w", err)
+		return deny(err)
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.ServeTLS(listener, "", "") }()
-	w.log.WithField("mode", w.Mode).Info("started")
-	select {
-	case err := <-failed:
-		return fmt.Errorf("serve the webhook: %w", err)
-	case <-ctx.Done():
-		server.SetKeepAlivesEnabled(false)
-		time.Sleep(lingerFor)
-		grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-		defer cancel()
-		return server.Shutdown(grace)
+	after, _ := json.Marshal(pod)
+	return admission.PatchResponseFromRaw(before, after).WithWarnings(warnings...)
+}
+
+func deny(err error) admission.Response {
+	response := admission.Errored(http.StatusBadRequest, err)
+	response.Result.Reason = metav1.StatusReasonBadRequest
+	return response
+}
+
+// decode returns an object, and its pods' request annotations. What can't be read is left to the API server and the node.
+func decode(raw []byte) (*manifest.Object, map[string]string) {
+	objects, err := manifest.Parse("", raw)
+	if err != nil || len(objects) != 1 || objects[0].Template == nil {
+		return nil, nil
 	}
+	annotations := map[string]string{}
+	for _, a := range objects[0].Template.Annotations {
+		annotations[a.Key] = a.Value
+	}
+	return objects[0], request.Filter(annotations)
 }

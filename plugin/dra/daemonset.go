@@ -1,0 +1,61 @@
+package dra
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/sirupsen/logrus"
+	"github.com/spf13/cobra"
+
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/plugin/dra/internal/daemonset"
+	"mpshare.dev/mpshare/plugin/dra/internal/kube"
+)
+
+// newDaemonSetCommand is hidden: only the Helm chart runs it.
+func newDaemonSetCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "daemonset", Short: "What the Helm chart's pods run", Hidden: true}
+	cmd.AddCommand(newAgentCommand(), newUninstallCommand(), &cobra.Command{
+		Use:   "launch HOST-DIR [-- MPSD-FLAG...]",
+		Short: "Install mpsd and its hooks on the host, and become mpsd there",
+		Args:  cobra.MinimumNArgs(1),
+		Run: func(_ *cobra.Command, args []string) {
+			exitOnError(daemonset.Launch(args[0], config.DefaultPath, args[1:]))
+		},
+	})
+	return cmd
+}
+
+func newAgentCommand() *cobra.Command {
+	var options daemonset.AgentOptions
+	cmd := &cobra.Command{
+		Use:   "agent DAEMONSET POD NODE HOST-DIR",
+		Short: "Drain this node while the GPU Operator or an uninstall needs that",
+		Args:  cobra.ExactArgs(4),
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&options.Socket, "socket", api.DefaultSocket, "mpsd's `socket`")
+	flags.DurationVar(&options.ForceAfter, "force-after", 0, "end the containers that have held up a driver upgrade for this long")
+	flags.BoolVar(&options.LabelPod, "label-pod", false, "show in a label on POD whether a driver upgrade has to wait")
+	return daemon(cmd, func(ctx context.Context, client *kube.Client, log *logrus.Logger) error {
+		args := flags.Args()
+		options.Pod, options.Node, options.HostDir = args[1], args[2], args[3]
+		return daemonset.RunAgent(ctx, daemonset.Release{Client: client, Namespace: client.Namespace, Name: args[0]}, options, log)
+	})
+}
+
+func newUninstallCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "uninstall DAEMONSET",
+		Short: "Drain every node of a DaemonSet, or say who is in the way",
+		Args:  cobra.ExactArgs(1),
+	}
+	timeout := cmd.Flags().Duration("timeout", 4*time.Minute, "how long to wait for shares to end")
+	claims := cmd.Flags().Bool("claims", false, "also wait for the cluster's pods that have a claim")
+	return interactive(cmd, func(ctx context.Context, client *kube.Client, _ *logrus.Logger) error {
+		release := daemonset.Release{Client: client, Namespace: client.Namespace, Name: cmd.Flags().Arg(0)}
+		return release.Uninstall(ctx, *timeout, *claims, os.Stdout)
+	})
+}

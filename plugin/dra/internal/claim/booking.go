@@ -1,0 +1,108 @@
+package claim
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
+)
+
+// Part is what the scheduler gave a claim of one GPU.
+type Part struct {
+	Request, Node, Device string
+	Load                  booking.Load
+}
+
+// Parts returns what a claim holds of mpshare's devices.
+func Parts(c *resourcev1.ResourceClaim) []Part {
+	if c.Status.Allocation == nil {
+		return nil
+	}
+	var parts []Part
+	for _, result := range c.Status.Allocation.Devices.Results {
+		name, _, _ := strings.Cut(result.Request, "/")
+		part := Part{name, result.Pool, result.Device, inventory.LoadOf(result.ConsumedCapacity)}
+		if result.Driver == inventory.Driver && part.Load != (booking.Load{}) {
+			parts = append(parts, part)
+		}
+	}
+	return parts
+}
+
+// Holder is the pod whose annotations the claim was made from, or else the claim itself.
+func Holder(c *resourcev1.ResourceClaim) api.Holder {
+	owner := metav1.GetControllerOf(c)
+	// A tenant can write labels and owners, but only the scheduler reserves a claim for a pod.
+	if c.Labels[SpecLabel] != "" && owner != nil && len(c.Status.ReservedFor) == 1 && c.Status.ReservedFor[0].UID == owner.UID {
+		return api.Holder{Kind: api.KindPod, ID: string(owner.UID), Namespace: c.Namespace, Name: c.Status.ReservedFor[0].Name}
+	}
+	return api.Holder{Kind: api.KindClaim, ID: string(c.UID), Namespace: c.Namespace, Name: c.Name}
+}
+
+// Booking returns what to ask of mpsd for an allocated claim, on a node with these GPUs.
+func Booking(c *resourcev1.ResourceClaim, gpus []booking.GPU) (api.PrepareRequest, error) {
+	prepare := api.PrepareRequest{Claim: string(c.UID), Holder: Holder(c), GPUs: map[string][]string{}}
+	parts := Parts(c)
+	prepare.Annotations = request.Filter(c.Annotations)
+	if prepare.Holder.Kind == api.KindClaim {
+		annotations, err := annotationsFor(parts)
+		if err != nil {
+			return prepare, err
+		}
+		prepare.Annotations = annotations
+	}
+	pod, err := request.ParsePod(prepare.Annotations)
+	if err != nil {
+		return prepare, err
+	}
+	for share, r := range pod.Requests {
+		prepare.GPUs[r.Name] = []string{} // Pinned even if the claim gave it nothing.
+		for _, part := range parts {
+			if prepare.Holder.Kind == api.KindPod && !strings.HasPrefix(part.Request, strings.TrimSuffix(requestName(share, 0), "0")) {
+				continue
+			}
+			i := slices.IndexFunc(gpus, func(g booking.GPU) bool { return inventory.DeviceName(g.UUID) == part.Device })
+			if i < 0 {
+				return prepare, refusal.New(refusal.NoSuchGPU,
+					"the scheduler chose %s, which the node no longer has; create the pod again", part.Device)
+			}
+			prepare.GPUs[r.Name] = append(prepare.GPUs[r.Name], gpus[i].UUID)
+		}
+	}
+	return prepare, nil
+}
+
+// annotationsFor spells a claim that was written by hand as one share.
+func annotationsFor(parts []Part) (map[string]string, error) {
+	if len(parts) == 0 {
+		return nil, refusal.New(refusal.InvalidRequest,
+			"the claim holds no capacity; ask for memory, drop adminAccess, and check that the DRAConsumableCapacity feature gate is on")
+	}
+	first := parts[0].Load
+	for i, part := range parts {
+		if slices.ContainsFunc(parts[:i], func(other Part) bool { return other.Device == part.Device }) {
+			return nil, refusal.New(refusal.InvalidRequest, "the claim was given %s twice; "+
+				"write a request for each GPU, and a constraint with distinctAttribute: %s", part.Device, *qualified(inventory.AttrUUID))
+		}
+		if part.Load != first {
+			return nil, refusal.New(refusal.InvalidRequest, "the claim has %s and %d compute on one GPU, but %s and %d on another; "+
+				"ask for the same on each", first.Memory, first.Compute, part.Load.Memory, part.Load.Compute)
+		}
+	}
+	annotations := map[string]string{
+		request.Annotation("", request.KeyMemory): first.Memory.String(),
+		request.Annotation("", request.KeyGPUs):   strconv.Itoa(len(parts)),
+	}
+	if first.Compute > 0 {
+		annotations[request.Annotation("", request.KeyCompute)] = strconv.Itoa(first.Compute)
+	}
+	return annotations, nil
+}

@@ -1,0 +1,63 @@
+package controller
+
+import (
+	"crypto/x509"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/cert"
+
+	"mpshare.dev/mpshare/plugin/dra/internal/kube"
+)
+
+func TestCertificate(t *testing.T) {
+	const host = "webhook.team.svc"
+	start := func(f *fixture, data map[string][]byte) (c *certificate, secret *corev1.Secret, requireTrusted func()) {
+		secret = &corev1.Secret{ObjectMeta: meta("keys"), Data: data}
+		hook := registrationv1.MutatingWebhook{}
+		hook.ClientConfig.Service, hook.ClientConfig.CABundle = &registrationv1.ServiceReference{Name: "webhook", Namespace: "team"}, data["ca.crt"]
+		configuration := &registrationv1.MutatingWebhookConfiguration{
+			ObjectMeta: metav1.ObjectMeta{Name: "hooks"}, Webhooks: []registrationv1.MutatingWebhook{hook, hook},
+		}
+		f.create(secret, configuration)
+		c = &certificate{Options: Options{Secret: "keys", Namespace: "team", Configuration: "hooks"}, client: f}
+		return c, secret, func() {
+			require.True(f.t, f.exists(configuration))
+			for _, hook := range configuration.Webhooks {
+				roots, err := cert.NewPoolFromBytes(hook.ClientConfig.CABundle)
+				require.NoError(f.t, err)
+				_, err = c.current.Load().Leaf.Verify(x509.VerifyOptions{DNSName: host, Roots: roots})
+				require.NoError(f.t, err)
+			}
+		}
+	}
+	run(t, "a replica waits for the leader to make one", kube.DRA, func(t *testing.T, f *fixture) {
+		c, _, requireTrusted := start(f, nil)
+		require.ErrorContains(t, c.load(t.Context()), "the leader has yet to")
+		require.NoError(t, c.renew(t.Context()))
+		require.NoError(t, c.load(t.Context()))
+		requireTrusted()
+	})
+	run(t, "an older release's is kept, and is still trusted after its renewal", kube.DRA, func(t *testing.T, f *fixture) {
+		chain, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)
+		require.NoError(t, err)
+		c, secret, requireTrusted := start(f, map[string][]byte{"tls.crt": chain, "tls.key": key, "ca.crt": chain})
+		require.NoError(t, c.load(t.Context()), "it needs no leader")
+		require.NoError(t, c.renew(t.Context()))
+		require.True(t, f.exists(secret))
+		require.Equal(t, map[string][]byte{"tls.crt": chain, "tls.key": key, "ca.crt": chain}, secret.Data)
+
+		time.Sleep(300 * 24 * time.Hour)
+		require.NoError(t, c.renew(t.Context()))
+		requireTrusted()
+		require.NoError(t, c.load(t.Context()))
+		requireTrusted()
+		require.Greater(t, time.Until(c.current.Load().Leaf.NotAfter), renewWithin)
+		require.True(t, f.exists(secret))
+		require.Contains(t, string(secret.Data["ca.crt"]), string(secret.Data["tls.crt"]), "a rollback trusts ca.crt")
+	})
+}

@@ -1,0 +1,73 @@
+package webhook
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/plugin/dra/internal/claim"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
+	"mpshare.dev/mpshare/plugin/dra/internal/kube"
+)
+
+const (
+	requiredPlugins = "required-plugins.noderesource.dev"
+	nriPlugin       = "mpshare"
+)
+
+// mutate makes a well-formed pod one that the scheduler counts. The pod may be a copy of one that was mutated before.
+func (h handler) mutate(ctx context.Context, pod *corev1.Pod, asked request.Pod, dryRun bool) (warnings []string, err error) {
+	if len(pod.Spec.Containers) == 0 {
+		return nil, refusal.New(refusal.InvalidRequest, "the pod asks for a share but has only init containers")
+	}
+	if err := requirePlugin(pod); err != nil {
+		return nil, err
+	}
+	delete(pod.Labels, api.ModeLabel)
+	for name := range inventory.Resources(booking.Load{}) {
+		delete(pod.Spec.Containers[0].Resources.Limits, name)
+		delete(pod.Spec.Containers[0].Resources.Requests, name)
+	}
+	pod.Spec.ResourceClaims = slices.DeleteFunc(pod.Spec.ResourceClaims, claim.IsOurs)
+	switch {
+	case pod.Spec.NodeName != "":
+		return []string{"mpshare: nodeName bypasses the scheduler, so only the node checks this share; a nodeSelector doesn't"}, nil
+	case h.Mode == kube.Totals:
+		h.addTotals(pod, asked)
+	case !claim.Fits(asked):
+		return []string{fmt.Sprintf("mpshare: a ResourceClaim holds %d GPUs and these shares come to more, "+
+			"so only the node checks them", claim.MaxGPUs)}, nil
+	default:
+		pod.Spec.ResourceClaims = append(pod.Spec.ResourceClaims,
+			corev1.PodResourceClaim{Name: claim.Name, ResourceClaimTemplateName: new(claim.TemplateName(pod.Annotations))})
+		// The leader would make the template too, or say why it can't, but a pod that has to wait for it backs off.
+		if template, err := claim.Template(pod.Annotations, asked, h.Nodes(), h.Config); err == nil && !dryRun {
+			_ = h.EnsureTemplate(ctx, pod.Namespace, template)
+		}
+	}
+	metav1.SetMetaDataLabel(&pod.ObjectMeta, api.ModeLabel, string(h.Mode))
+	return nil, nil
+}
+
+// requirePlugin has containerd hold the pod's containers back while the NRI plugin is away.
+func requirePlugin(pod *corev1.Pod) error {
+	var plugins []string
+	if err := yaml.Unmarshal([]byte(pod.Annotations[requiredPlugins]), &plugins); err != nil {
+		return refusal.New(refusal.InvalidRequest, `%s is not a list; write it like '["%s"]', or drop it`, requiredPlugins, nriPlugin)
+	}
+	if slices.Contains(plugins, nriPlugin) {
+		return nil
+	}
+	list, err := json.Marshal(append(plugins, nriPlugin))
+	pod.Annotations[requiredPlugins] = string(list)
+	return err
+}
