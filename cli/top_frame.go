@@ -65,7 +65,9 @@ func topFrame(status api.Status, width int) []frameLine {
 		return wrapped(status.Problem, width, toneAlarm)
 	}
 	lines := []frameLine{{text.Clean(headline), toneNormal}, {}}
-	rows := []topRow{{name: "GPU AND SHARE", cells: [5]string{"BOOKED", "USABLE", "SM", "BUSY", "CLIENTS"}, state: "STATE", tone: toneHeading}}
+	rows := []topRow{{
+		name: "GPU AND SHARE", cells: [5]string{"BOOKED", "USABLE", "SM", "BUSY", "CLIENTS"}, state: "STATE", tone: toneHeading,
+	}}
 	for _, gpu := range status.GPUs {
 		rows = append(rows, gpuRows(status, gpu)...)
 	}

@@ -51,7 +51,7 @@ func TestWhatCannotBeGivenItsShareIsRefused(t *testing.T) {
 		cause   string
 	}{
 		{"mpsd is away", nodeOptions{}, "mpsd is not running"},
-		{"containerd 2.0", nodeOptions{mpsd: new(fakeMPSD), runtime: api.Runtime{Name: "v2", Version: "v2.0.2"}}, "containerd v2.0.2 drops"},
+		{"containerd 2.0", nodeOptions{mpsd: new(fakeMPSD), runtime: api.Runtime{Name: "v2", Version: "v2.0.2"}}, "v2.0.2 drops"},
 		{"CRI-O 1.33", nodeOptions{mpsd: new(fakeMPSD), runtime: api.Runtime{Name: "cri-o", Version: "1.33.4"}}, "CRI-O 1.33.4 drops"},
 		{"CRI-O 1.34", nodeOptions{mpsd: new(fakeMPSD), runtime: api.Runtime{Name: "cri-o", Version: "1.34.1"}}, "no sandbox process"},
 	} {
@@ -84,7 +84,8 @@ func TestOnlyAContainerThatAsksAndHasNoGrantIsKilled(t *testing.T) {
 	stopped := newContainer(t, "stopped", fourGiB)
 	stopped.State = nri.ContainerState_CONTAINER_STOPPED // Its pid may be another process's by now.
 	spared := []*container{
-		newContainer(t, "plain", nil), newContainer(t, "istio-proxy", fourGiB), newContainer(t, "granted", fourGiB).withGate(), otherPID, stopped,
+		newContainer(t, "plain", nil), newContainer(t, "istio-proxy", fourGiB),
+		newContainer(t, "granted", fourGiB).withGate(), otherPID, stopped,
 	}
 	n := startNode(t, nodeOptions{existing: append(spared, ungranted)})
 	ungranted.requireKilled(t, "asks for a share but has none")

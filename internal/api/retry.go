@@ -48,7 +48,8 @@ func (c *Client) BookWithRetry(ctx context.Context, req BookRequest) (*edits.Gra
 	}
 }
 
-// IsForbidden reports whether this process may not use the socket. It asks the kernel, as a rootless engine is root in its own user namespace.
+// IsForbidden reports whether this process may not use the socket.
+// It asks the kernel, as a rootless engine is root in its own user namespace.
 func (c *Client) IsForbidden() bool {
 	const write = 2
 	return errors.Is(syscall.Access(c.socket, write), fs.ErrPermission)

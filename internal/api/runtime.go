@@ -27,7 +27,8 @@ func (r Runtime) Check() error {
 		}
 	case "cri-o":
 		if numbered && major == 1 && minor < 34 {
-			return runtimeError{problem.CRIO.New("CRI-O %s drops the GPUs that an NRI plugin adds, and no later CRI-O is supported", r.Version)}
+			return runtimeError{problem.CRIO.New(
+				"CRI-O %s drops the GPUs that an NRI plugin adds, and no later CRI-O is supported", r.Version)}
 		}
 		return runtimeError{problem.CRIO.New(
 			"CRI-O %s is not supported: by default its pods have no sandbox process, by which mpsd knows that a pod still runs", r.Version)}

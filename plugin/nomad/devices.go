@@ -72,7 +72,8 @@ func requestFor(ids []string) (map[string]string, error) {
 	for _, id := range ids {
 		number, ok := strings.CutPrefix(id, first+":")
 		if !ok {
-			return nil, fmt.Errorf("mpshare: invalid-request: device %q is not a GiB of %s; for several GPUs, set MPSHARE_GPUS in env", id, first)
+			return nil, fmt.Errorf(
+				"mpshare: invalid-request: device %q is not a GiB of %s; for several GPUs, set MPSHARE_GPUS in env", id, first)
 		}
 		numbers = append(numbers, number)
 	}

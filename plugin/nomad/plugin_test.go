@@ -72,9 +72,10 @@ func TestFingerprintFollowsMpsd(t *testing.T) {
 
 	listener, err := net.Listen("unix", socket)
 	require.NoError(t, err)
-	mpsd := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	answer := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		fmt.Fprint(w, `{"gpus": [{"uuid": "GPU-a", "ready": true, "usableMiB": 3072, "booked": {"memoryMiB": 2048}}]}`)
-	})}}
+	})
+	mpsd := &httptest.Server{Listener: listener, Config: &http.Server{Handler: answer}}
 	mpsd.Start()
 	assert.Equal(t, "+-+", health((<-prints).Devices[0].Devices))
 
@@ -90,7 +91,8 @@ func TestFingerprintFollowsAStreamUntilItFallsSilent(t *testing.T) {
 	require.NoError(t, err)
 	mpsd := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for _, booked := range []int{0, 1024} {
-			fmt.Fprintf(w, `{"gpus": [{"uuid": "GPU-a", "ready": true, "usableMiB": 2048, "booked": {"memoryMiB": %d}}]}`+"\n\n", booked)
+			fmt.Fprintf(w, `{"gpus": [{"uuid": "GPU-a", "ready": true, "usableMiB": 2048, "booked": {"memoryMiB": %d}}]}`, booked)
+			fmt.Fprint(w, "\n\n")
 		}
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
@@ -106,7 +108,9 @@ func TestFingerprintFollowsAStreamUntilItFallsSilent(t *testing.T) {
 }
 
 func TestEveryBuildHasAVersionThatNomadReads(t *testing.T) {
-	for version, want := range map[string]string{"v1.2.3": "v1.2.3", "v1.2.3-4-gabc-dirty": "v1.2.3", "b179f40": "v0.0.0", "dev": "v0.0.0"} {
+	for version, want := range map[string]string{
+		"v1.2.3": "v1.2.3", "v1.2.3-4-gabc-dirty": "v1.2.3", "b179f40": "v0.0.0", "dev": "v0.0.0",
+	} {
 		assert.Equal(t, want, numbered(version))
 	}
 }

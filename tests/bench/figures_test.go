@@ -1,7 +1,7 @@
 //go:build bench
 
-// Package bench measures mpshare beside the least that any plugin could cost. It asserts no time:
-// its tests fail only if what they measure doesn't work. "make bench" prints the figures.
+// Package bench measures what mpshare costs a node. It asserts no figure: its tests fail only
+// if what they measure doesn't work. "make bench" prints each figure, and any target beside it.
 package bench
 
 import (
@@ -10,12 +10,12 @@ import (
 	"time"
 )
 
-// contender is one side of a comparison. It does one operation, and returns how long the part that counts took.
-type contender func() time.Duration
+// operation is one side of a comparison. It runs once, and returns how long the part that counts took.
+type operation func() time.Duration
 
-func timed(operation func()) time.Duration {
+func timed(do func()) time.Duration {
 	began := time.Now()
-	operation()
+	do()
 	return time.Since(began)
 }
 
@@ -27,19 +27,26 @@ func figure(name, format string, args ...any) {
 	fmt.Printf("  figure: %-42s %s\n", name, fmt.Sprintf(format, args...))
 }
 
+// target says whether a figure is within its limit.
+func target(figure, limit float64, unit string) string {
+	if figure > limit {
+		return fmt.Sprintf("[target %v%s: MISSED]", limit, unit)
+	}
+	return fmt.Sprintf("[target %v%s: met]", limit, unit)
+}
+
+func milliseconds(samples []time.Duration, q float64) float64 {
+	return quantile(samples, q).Seconds() * 1000
+}
+
 // comparison has each side's samples, and the ratio of their medians in each round.
 type comparison struct {
 	ours, baseline []time.Duration
 	ratios         []float64
 }
 
-func (c *comparison) addRound(ours, baseline []time.Duration) {
-	c.ours, c.baseline = append(c.ours, ours...), append(c.baseline, baseline...)
-	c.ratios = append(c.ratios, float64(quantile(ours, .5))/float64(quantile(baseline, .5)))
-}
-
-// compare takes turns between the two, and changes who goes first, so that the machine's moods hit both alike.
-func compare(rounds, turns int, ours, baseline contender) (c comparison) {
+// compare takes turns between the two, and changes who goes first, so that the machine's noise hits both alike.
+func compare(rounds, turns int, ours, baseline operation) (c comparison) {
 	for range rounds {
 		var a, b []time.Duration
 		for turn := range turns {
@@ -49,16 +56,16 @@ func compare(rounds, turns int, ours, baseline contender) (c comparison) {
 				b, a = append(b, baseline()), append(a, ours())
 			}
 		}
-		c.addRound(a, b)
+		c.ours, c.baseline = append(c.ours, a...), append(c.baseline, b...)
+		c.ratios = append(c.ratios, milliseconds(a, .5)/milliseconds(b, .5))
 	}
 	return c
 }
 
-func (c *comparison) print(name string) {
-	show := func(samples []time.Duration, q float64) time.Duration {
-		return quantile(samples, q).Round(time.Microsecond)
-	}
-	figure(name, "%.2f× (rounds %.2f to %.2f): median %v against %v, p99 %v against %v",
-		quantile(c.ratios, .5), slices.Min(c.ratios), slices.Max(c.ratios),
-		show(c.ours, .5), show(c.baseline, .5), show(c.ours, .99), show(c.baseline, .99))
+func (c comparison) ratio() float64 { return quantile(c.ratios, .5) }
+
+func (c comparison) String() string {
+	return fmt.Sprintf("%.2f× (rounds %.2f to %.2f): median %.1f ms against %.1f, p99 %.1f ms against %.1f",
+		c.ratio(), slices.Min(c.ratios), slices.Max(c.ratios),
+		milliseconds(c.ours, .5), milliseconds(c.baseline, .5), milliseconds(c.ours, .99), milliseconds(c.baseline, .99))
 }

@@ -3,11 +3,14 @@
 package bench
 
 import (
+	"bytes"
+	"context"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -25,83 +28,81 @@ const fullNode = 384
 
 func small() map[string]string { return harness.Ask("memory=1Gi") }
 
-func TestAdmissionOnAFullNode(t *testing.T) {
+func TestFullNode(t *testing.T) {
 	harness.Run(t, harness.Options{GPUs: "h100x8"}, func(t *testing.T, n *harness.Node) {
-		plugin := newRuntime(t, "mpshare-nri")
-		sample := func() (samples []time.Duration) {
-			for range 200 {
-				samples = append(samples, plugin.creating(small())())
-			}
-			return samples
-		}
-		// One node can't be both at once, so the rounds take turns.
-		var admission comparison
-		for range 10 {
-			empty := sample()
-			var holders []api.ReleaseRequest
-			for i := range fullNode - 1 {
-				held := api.ReleaseRequest{Holder: api.Holder{Kind: api.KindPod, ID: strconv.Itoa(i)}, Sandbox: api.Sandbox{PID: os.Getpid()}}
-				_, err := n.API.Book(t.Context(), api.BookRequest{Holder: held.Holder, Sandbox: held.Sandbox, Annotations: small(), Container: "app"})
-				require.NoError(t, err)
-				holders = append(holders, held)
-			}
-			admission.addRound(sample(), empty)
-			for _, held := range holders {
-				require.NoError(t, n.API.Release(t.Context(), held))
-			}
-		}
-		admission.print("The 384th share, against the first")
-	})
-}
-
-func TestFootprint(t *testing.T) {
-	harness.Run(t, harness.Options{GPUs: "h100x8"}, func(t *testing.T, n *harness.Node) {
-		mpsd, plugin := n.PID(harness.MPSD), n.PID(harness.Plugin)
+		mpsd := n.PID(harness.MPSD)
 		printLoad(t, "mpsd's CPU, idle", mpsd)
 
-		var last *harness.Sandbox
-		for range fullNode {
-			last = n.RunPod(harness.Pod{Annotations: small()})
-			last.Run(harness.Container{Command: []string{"gpu-client", "--hold", "inf"}})
+		runClient := func() {
+			n.RunPod(harness.Pod{Annotations: small()}).Run(harness.Container{Command: []string{"gpu-client", "--hold", "inf"}})
 		}
-		n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Equal(c, 48, status.GPUs[7].Clients) })
-		printLoad(t, "mpsd's CPU, watching 384 clients", mpsd)
-		printMemory(t, "mpsd's memory, with 384 shares", mpsd)
-		printMemory(t, "The plugin's memory, with 384 shares", plugin)
+		for range fullNode - 1 {
+			runClient()
+		}
+		quiet := bookLastShare(t, n)
+		stop := scrapeContinuously(t)
+		scraped := bookLastShare(t, n)
+		scrapes := stop()
+		figure("Booking the 384th share, during scrapes", "p99 %.1f ms against %.1f with none, median %.1f against %.1f (%d scrapes) %s",
+			milliseconds(scraped, .99), milliseconds(quiet, .99), milliseconds(scraped, .5), milliseconds(quiet, .5), scrapes,
+			target(milliseconds(scraped, .99), 50, " ms"))
 
-		// The gate is measured when it has done all but read its answer.
-		waiting := last.Create(harness.Container{Name: "next"})
-		n.Freeze(harness.MPSD)
-		started := make(chan error)
-		go func() { started <- waiting.TryStart() }()
-		var gate int
-		n.Until("the gate waits", func() bool { gate = connected("mpshare-hook"); return gate != 0 })
-		printMemory(t, "The gate's memory", gate)
-		n.Thaw(harness.MPSD)
-		require.NoError(t, <-started)
+		runClient()
+		n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Equal(c, 48, status.GPUs[7].Clients) })
+		printMemory(t, "mpsd's memory, with 384 shares", mpsd, 40)
+		printMemory(t, "The plugin's memory, with 384 shares", n.PID(harness.Plugin), 25)
+		printLoad(t, "mpsd's CPU, watching 384 clients", mpsd)
 	})
 }
 
-// connected returns a process with this name that has a socket open, or 0.
-func connected(name string) int {
-	all, _ := procfs.AllProcs()
-	for _, process := range all {
-		if comm, _ := process.Comm(); comm == name {
-			if files, _ := process.FileDescriptorTargets(); strings.Contains(strings.Join(files, " "), "socket:") {
-				return process.PID
-			}
-		}
+// bookLastShare times many bookings, each for a new pod, and releases each.
+func bookLastShare(t *testing.T, n *harness.Node) (samples []time.Duration) {
+	t.Helper()
+	for i := range 1000 {
+		pod, sandbox := api.Holder{Kind: api.KindPod, ID: strconv.Itoa(i)}, api.Sandbox{PID: os.Getpid()}
+		samples = append(samples, timed(func() {
+			grant, err := n.API.Book(t.Context(), api.BookRequest{Holder: pod, Sandbox: sandbox, Annotations: small(), Container: "app"})
+			require.NoError(t, err)
+			require.NotNil(t, grant)
+		}))
+		require.NoError(t, n.API.Release(t.Context(), api.ReleaseRequest{Holder: pod, Sandbox: sandbox}))
+		time.Sleep(5 * time.Millisecond) // This spreads the bookings over every part of a scrape.
 	}
-	return 0
+	return samples
 }
 
-func printMemory(t *testing.T, name string, pid int) {
+// scrapeContinuously keeps one scrape under way, so that every booking meets one. stop returns how many there were.
+func scrapeContinuously(t *testing.T) (stop func() int) {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	scrapes := make(chan int, 1)
+	go func() {
+		count := 0
+		defer func() { scrapes <- count }()
+		for ; ctx.Err() == nil; count++ {
+			response, err := http.Get("http://127.0.0.1:9402/metrics")
+			if !assert.NoError(t, err) {
+				return
+			}
+			body, _ := io.ReadAll(response.Body)
+			_ = response.Body.Close()
+			assert.GreaterOrEqual(t, bytes.Count(body, []byte("\nmpshare_share_memory_booked_bytes{")), fullNode-1)
+		}
+	}()
+	return func() int {
+		cancel()
+		return <-scrapes
+	}
+}
+
+func printMemory(t *testing.T, name string, pid int, limitMB float64) {
 	t.Helper()
 	process, err := procfs.NewProc(pid)
 	require.NoError(t, err)
 	status, err := process.NewStatus()
 	require.NoError(t, err)
-	figure(name, "%.1f MB resident, of which %.1f MB is not its files", float64(status.VmRSS)/1e6, float64(status.RssAnon)/1e6)
+	resident := float64(status.VmRSS) / 1e6
+	figure(name, "%.1f MB resident, and at most %.1f so far %s", resident, float64(status.VmHWM)/1e6, target(resident, limitMB, " MB"))
 }
 
 // printLoad counts NVML's work, which is in the process, and apart from it the control program that mpsd runs.

@@ -20,13 +20,14 @@ import (
 func TestWrapper(t *testing.T) {
 	bundle := t.TempDir()
 	// About as long as a spec of Docker's, which is mostly its seccomp profile.
-	spec := `{"process": {"args": ["sh", "-c", "a \u0026\u0026 b"]}, "linux": {"seccomp": {"syscalls": [{"names": [` + strings.Repeat(`"syscall", `, 1000) + `"last"]}]}}}`
+	spec := `{"process": {"args": ["sh", "-c", "a \u0026\u0026 b"]}, "linux": {"seccomp": {"syscalls": [{"names": [` +
+		strings.Repeat(`"syscall", `, 1000) + `"last"]}]}}}`
 	require.NoError(t, os.WriteFile(filepath.Join(bundle, "config.json"), []byte(spec), 0o644))
 
 	for _, runtime := range []string{harness.Path(".tools/bin/runc"), "/bin/true"} {
 		ours := filepath.Join(t.TempDir(), "mpshare-runtime-"+filepath.Base(runtime))
 		require.NoError(t, os.Symlink(harness.Path("bin/mpshare-hook"), ours))
-		creating := func(command ...string) contender {
+		creating := func(command ...string) operation {
 			return func() time.Duration {
 				cmd := exec.Command(command[0], append(command[1:], "create", "--help", "--bundle", bundle, "id")...)
 				cmd.Env = []string{"PATH=" + filepath.Dir(runtime)}
@@ -34,6 +35,6 @@ func TestWrapper(t *testing.T) {
 			}
 		}
 		wrapper := compare(10, 150, creating(ours), creating(harness.Path("bin/passthrough"), runtime))
-		wrapper.print("The wrapper, over " + filepath.Base(runtime))
+		figure("The wrapper, over "+filepath.Base(runtime), "%v", wrapper)
 	}
 }

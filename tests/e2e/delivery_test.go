@@ -27,7 +27,8 @@ func TestGrantBesideThePodsOwnShm(t *testing.T) {
 					app.Must("dd", "if=/dev/zero", "of=/dev/shm/file", "bs=1M", "count=70") // Past a container's usual 64 MiB.
 				}
 
-				_, err := smallPods(n)().TryCreate(harness.Container{Mounts: []harness.Mount{{From: "/run/volume", To: "/run", ReadOnly: true}}})
+				readOnly := harness.Mount{From: "/run/volume", To: "/run", ReadOnly: true}
+				_, err := smallPods(n)().TryCreate(harness.Container{Mounts: []harness.Mount{readOnly}})
 				harness.RequireRefused(t, err, refusal.InvalidRequest, "read-only volume at /run")
 			})
 		})
@@ -82,7 +83,8 @@ func TestInitContainersTakeThePodsShareInTurn(t *testing.T) {
 
 func TestCardOlderThanVoltaIsLeftAlone(t *testing.T) {
 	onNode(t, harness.Options{GPUs: "mixed", NoDriver: true}, func(t *testing.T, n *harness.Node) {
-		const p4 = `  - {uuid: GPU-00000000-0000-4000-8000-000000000004, model: Tesla P4, memory: 7680Mi, sms: 20, capability: "6.1", minor: 3}`
+		const p4 = `  - {uuid: GPU-00000000-0000-4000-8000-000000000004,` +
+			` model: Tesla P4, memory: 7680Mi, sms: 20, capability: "6.1", minor: 3}`
 		require.NoError(t, os.WriteFile("/run/p4.yaml", []byte(n.Must("cat", "/run/testnode/gpus.yaml")+p4+"\n"), 0o644))
 		n.Must("gpusim", "install", "--gpus", "/run/p4.yaml")
 		status := n.AwaitReady()

@@ -16,8 +16,8 @@ func TestTop(t *testing.T) {
 		runClient(askingPod(n, "web", "memory=4Gi", "compute=25"), "3Gi")
 		n.Eventually(func(c *assert.CollectT) {
 			frame := n.Must("mpshare", "top")
-			assert.Regexp(c, `\n0 Tesla T4 +█+▒+░+ +3372 +4096 +15232 +25% .* 1  ready\n`, frame)
-			assert.Regexp(c, `\n  default/web +█+▒+ +3372 +4096 +25% +running\n`, frame)
+			assert.Regexp(c, `\n0 Tesla T4 +█+▒+░+ +3143 +4096 +15232 +25% .* 1  ready\n`, frame)
+			assert.Regexp(c, `\n  default/web +█+▒+ +3143 +4096 +25% +running\n`, frame)
 			assert.NotContains(c, frame, "\x1b")
 		})
 

@@ -47,7 +47,8 @@ type Container struct {
 // State is where a holder is in its life. Its value says so in a log line.
 type State string
 
-// A holder keeps its shares while it is Pending, Active or Claimed. In every other state, it keeps them only until its containers have exited.
+// A holder keeps its shares while it is Pending, Active or Claimed.
+// In every other state, it keeps them only until its containers have exited.
 const (
 	Pending       State = "it has yet to start"
 	Active        State = "it runs"

@@ -34,7 +34,9 @@ var (
 		}},
 		BookedAt: time.Date(2026, 12, 25, 7, 0, 0, 0, time.UTC),
 		Sandbox:  "sandbox-1", Process: proc.ID{PID: 40, Start: 400}, Claim: "claim-1", Stopped: true,
-		Containers: []Container{{ID: "c-1", Name: "app", Share: "app", UID: 1000, Process: proc.ID{PID: 41, Start: 410}, Cgroup: "/pods/c-1"}},
+		Containers: []Container{
+			{ID: "c-1", Name: "app", Share: "app", UID: 1000, Process: proc.ID{PID: 41, Start: 410}, Cgroup: "/pods/c-1"},
+		},
 	}
 	sampleNode = Node{
 		Modes: map[string]int{"GPU-2": 2}, DrainAll: true, Drained: []string{"GPU-1"}, DrainedFor: "a driver upgrade",

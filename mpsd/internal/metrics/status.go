@@ -72,11 +72,13 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	for _, share := range status.Shares {
 		labels := func() prometheus.Labels {
 			return prometheus.Labels{
-				"kind": string(share.Kind), "namespace": share.Namespace, "pod": share.Pod, "pod_uid": share.ID, "container": share.Container,
+				"kind": string(share.Kind), "namespace": share.Namespace,
+				"pod": share.Pod, "pod_uid": share.ID, "container": share.Container,
 			}
 		}
 		s := series{out, labels()}
-		s.gauge("share_compute_ceiling_ratio", "The part of a GPU's SMs that each of the share's processes may use.", float64(share.Ceiling)/100)
+		s.gauge("share_compute_ceiling_ratio",
+			"The part of a GPU's SMs that each of the share's processes may use.", float64(share.Ceiling)/100)
 		s.send(prometheus.CounterValue, "share_overruns_total",
 			"The share's processes that were ended for using too much memory.", float64(share.Overruns))
 		for _, slice := range share.Slices {
@@ -99,6 +101,7 @@ func collectGPU(s series, gpu api.GPUStatus) {
 	s.gauge("gpu_shares", "Shares booked on the GPU.", float64(gpu.Booked.Shares))
 	s.gauge("gpu_clients", "MPS clients on the GPU, which takes 48.", float64(gpu.Clients))
 	if gpu.BusyPercent != nil {
-		s.gauge("gpu_busy_ratio", "The part of recent time in which any kernel ran, however few SMs it used.", float64(*gpu.BusyPercent)/100)
+		s.gauge("gpu_busy_ratio",
+			"The part of recent time in which any kernel ran, however few SMs it used.", float64(*gpu.BusyPercent)/100)
 	}
 }

@@ -83,7 +83,8 @@ func identify(req api.BookRequest) (sandbox proc.ID, uid *uint32, err error) {
 	}
 	info, err := proc.Find(req.Sandbox.PID)
 	if err != nil {
-		return proc.ID{}, nil, refusal.New(refusal.NotReady, "the pod's sandbox has ended, or mpsd is not in the host's PID namespace: %v", err)
+		return proc.ID{}, nil, refusal.New(refusal.NotReady,
+			"the pod's sandbox has ended, or mpsd is not in the host's PID namespace: %v", err)
 	}
 	if req.Spec.UID != nil {
 		if host, err := proc.HostUID(info.PID, *req.Spec.UID); err == nil {

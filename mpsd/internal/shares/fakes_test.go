@@ -27,7 +27,9 @@ type healthyNode struct{ view *fleet.View }
 func newHealthyNode(gpus int, memory size.MiB) healthyNode {
 	var found node.Node
 	for i := range gpus {
-		found.GPUs = append(found.GPUs, node.GPU{UUID: fmt.Sprint("GPU-", i), Model: "L4", Memory: memory, SMs: 58, Capability: "8.9", Minor: i})
+		found.GPUs = append(found.GPUs, node.GPU{
+			UUID: fmt.Sprint("GPU-", i), Model: "L4", Memory: memory, SMs: 58, Capability: "8.9", Minor: i,
+		})
 	}
 	n := healthyNode{&fleet.View{}}
 	for _, laid := range placement.Layout(found, config.Default()) {

@@ -268,7 +268,8 @@ func (w *world) requireSettled(t *rapid.T) {
 		require.NoError(c, err)
 		running := map[string]int{}
 		for _, h := range stored {
-			assert.True(c, slices.ContainsFunc(w.pods, func(pod *modelPod) bool { return pod.Holder == h.Holder }), "%s has ended", h.Holder)
+			exists := slices.ContainsFunc(w.pods, func(pod *modelPod) bool { return pod.Holder == h.Holder })
+			assert.True(c, exists, "%s has ended", h.Holder)
 			for _, container := range h.Running() {
 				running[container.ID] = container.Process.PID
 			}

@@ -1,4 +1,4 @@
-// Command baseline is the least that an NRI plugin can cost: it returns nothing, or edits that it was given.
+// Command baseline is an NRI plugin that gives one namespace's containers the edits in a file, and does nothing else.
 package main
 
 import (
@@ -10,49 +10,41 @@ import (
 	nri "github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
 	"google.golang.org/protobuf/proto"
-
-	"mpshare.dev/mpshare/internal/api"
 )
 
 type plugin struct {
-	edits *nri.ContainerAdjustment
-	only  string
-	mpsd  *api.Client
+	edits     *nri.ContainerAdjustment
+	namespace string
 }
 
-func (p plugin) CreateContainer(ctx context.Context, pod *nri.PodSandbox, _ *nri.Container) (*nri.ContainerAdjustment, []*nri.ContainerUpdate, error) {
-	if p.only != "" && pod.GetNamespace() != p.only {
+func (p plugin) CreateContainer(
+	_ context.Context, pod *nri.PodSandbox, _ *nri.Container,
+) (*nri.ContainerAdjustment, []*nri.ContainerUpdate, error) {
+	if pod.GetNamespace() != p.namespace {
 		return nil, nil, nil
-	}
-	if p.mpsd != nil {
-		return p.edits, nil, p.mpsd.Release(ctx, api.ReleaseRequest{}) // mpsd knows no such holder, and does nothing.
 	}
 	return p.edits, nil, nil
 }
 
 func main() {
-	socket := flag.String("nri-socket", nri.DefaultSocketPath, "the runtime's socket")
 	file := flag.String("edits", "", "a file with the ContainerAdjustment to return")
-	only := flag.String("namespace", "", "edit only this namespace's pods")
-	calls := flag.Bool("call-mpsd", false, "first make the cheapest call that mpsd has")
+	namespace := flag.String("namespace", "", "the namespace whose pods get it")
 	flag.Parse()
-	p := plugin{only: *only}
-	if *calls {
-		p.mpsd = api.NewClient(api.DefaultSocket)
+	log.Fatal(run(*file, *namespace))
+}
+
+func run(file, namespace string) error {
+	p := plugin{new(nri.ContainerAdjustment), namespace}
+	data, err := os.ReadFile(file)
+	if err != nil {
+		return err
 	}
-	if *file != "" {
-		p.edits = new(nri.ContainerAdjustment)
-		data, err := os.ReadFile(*file)
-		if err == nil {
-			err = proto.Unmarshal(data, p.edits)
-		}
-		if err != nil {
-			log.Fatal(err)
-		}
+	if err := proto.Unmarshal(data, p.edits); err != nil {
+		return err
 	}
-	connection, err := stub.New(p, stub.WithPluginName("baseline"), stub.WithPluginIdx("50"), stub.WithSocketPath(*socket))
-	if err == nil {
-		err = connection.Run(context.Background())
+	connection, err := stub.New(p, stub.WithPluginName("baseline"), stub.WithPluginIdx("50"))
+	if err != nil {
+		return err
 	}
-	log.Fatal(err)
+	return connection.Run(context.Background())
 }
