@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	deadlinePoll = 200 * time.Millisecond
+	overduePoll = 200 * time.Millisecond
 	// freeTimeout is how long the shares of containers that have been ended may take to be freed.
 	freeTimeout = 5 * time.Second
 	// forceTimeout covers the containers' grace period and MPS's own stop.
@@ -120,7 +120,7 @@ func (d *drain) wait(timeout time.Duration) (bool, error) {
 	ctx, cancel := context.WithCancel(d.cmd.Context())
 	defer cancel()
 	deadline, readings := time.Now().Add(timeout), watchStatus(ctx, d.socket)
-	for latest := <-readings; ; latest = nextOrSame(readings, latest) {
+	for latest := <-readings; ; latest = d.next(readings, deadline) {
 		if api.IsUnreachable(latest.err) && time.Now().Before(deadline.Add(callTimeout)) {
 			continue // A drain outlasts a restart of mpsd.
 		} else if latest.err != nil {
@@ -143,13 +143,14 @@ func (d *drain) wait(timeout time.Duration) (bool, error) {
 	}
 }
 
-// nextOrSame doesn't wait long for a change, so that a deadline is noticed.
-func nextOrSame(readings <-chan reading, same reading) reading {
+// next waits for a change. From the deadline on it asks instead, so that the drain never fails on an old status.
+func (d *drain) next(readings <-chan reading, deadline time.Time) reading {
 	select {
-	case next := <-readings:
-		return next
-	case <-time.After(deadlinePoll):
-		return same
+	case changed := <-readings:
+		return changed
+	case <-time.After(max(time.Until(deadline), overduePoll)):
+		status, err := d.status(d.cmd.Context())
+		return reading{status, err}
 	}
 }
 
