@@ -126,8 +126,8 @@ func (m *machine) findDriver() (err error) {
 	syscall.Umask(0o022)
 	libraries, err := m.install.OwnLibraries()
 	err = errors.Join(err, os.Chmod(m.workDir, 0o755), os.Mkdir(m.path("lib"), 0o755))
-	for _, library := range libraries {
-		err = errors.Join(err, os.Symlink(library, m.path("lib", filepath.Base(library))))
+	for name, library := range libraries {
+		err = errors.Join(err, os.Symlink(library, m.path("lib", name)))
 	}
 	if m.mpsDir != "" { // With these programs beside the libraries, the work folder is a driver root.
 		dir, absErr := filepath.Abs(m.mpsDir)

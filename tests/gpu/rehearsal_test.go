@@ -110,6 +110,14 @@ func TestKitPassesAllButKernelsOnTheSimulator(t *testing.T) {
 	})
 }
 
+// The H200 that the kit first ran on had its driver laid out in this way.
+func TestKitFindsADriverBehindLinks(t *testing.T) {
+	rehearse(t, harness.Options{GPUs: "h200", Layout: "linked"}, func(t *testing.T, k kit) {
+		r := k.run(exitPassed, "check", "-leave-compute-mode", "-only", "plain-mps,mpshare-run,full-gpu")
+		require.Subset(t, r.named(passed), []string{"plain-mps", "mpshare-run", "full-gpu"})
+	})
+}
+
 func TestKitLeavesTheComputeModeAlone(t *testing.T) {
 	rehearse(t, harness.Options{GPUs: "t4", Layout: "operator"}, func(t *testing.T, k kit) {
 		r := k.run(exitPassed, "check", "-leave-compute-mode", "-driver-root", "/run/nvidia/driver",
