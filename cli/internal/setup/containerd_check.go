@@ -50,6 +50,6 @@ func (c *containerdConfig) checkLoads(ctx context.Context) error {
 		}
 	}
 	stderr := strings.TrimSpace(strings.ReplaceAll(string(exit.Stderr), dir, ""))
-	return fmt.Errorf("it would not start with %s, so nothing was restarted; correct that file, and run this again. `config dump` says: %q",
+	return fmt.Errorf("it would not start with %s, so nothing was restarted; correct that file first. `config dump` says: %q",
 		culprit.path, stderr[strings.LastIndexByte(stderr, '\n')+1:])
 }
