@@ -21,7 +21,8 @@ func TestDebIsInstalledUpgradedAndRemovedUnderClients(t *testing.T) {
 // On Debian, rpm's database knows of no glibc.
 func TestRPMIsInstalledUpgradedAndRemovedUnderClients(t *testing.T) {
 	t.Parallel()
-	testPackageLifecycle(t, []string{"rpm", "--upgrade", "--force", "--nodeps", inside(artifact(t, ".rpm"))}, []string{"rpm", "--erase", "mpshare"})
+	install := []string{"rpm", "--upgrade", "--force", "--nodeps", inside(artifact(t, ".rpm"))}
+	testPackageLifecycle(t, install, []string{"rpm", "--erase", "mpshare"})
 }
 
 func testPackageLifecycle(t *testing.T, install, remove []string) {

@@ -136,7 +136,8 @@ func checkPlugin(f *facts) outcome {
 			return found(problem.From(err, problem.ContainerdVersion))
 		}
 		if c := f.containerd; c != nil && c.Version != "" && runtime.Name == "containerd" && runtime.Version != c.Version {
-			p := problem.PluginNotConnected.New("mpshare-nri is connected to containerd %s, but %s runs the pods", runtime.Version, c.Version)
+			p := problem.PluginNotConnected.New("mpshare-nri is connected to containerd %s, but %s runs the pods",
+				runtime.Version, c.Version)
 			return found(p.WithRemedy("turn NRI off in the other containerd, which has taken the socket, and restart both"))
 		}
 		return passed(fmt.Sprintf("connected to mpsd and to %s %s", runtime.Name, runtime.Version))
