@@ -31,7 +31,7 @@ func newStatusCommand(g *globals) *cobra.Command {
 		if *output != formatTable {
 			return printData(cmd.OutOrStdout(), *output, status)
 		}
-		sections := []string{headline(status), gpuTable(status), gpuNotes(status), shareTable(status), endings(status)}
+		sections := []string{headline(status), gpuTable(status), notes(status), shareTable(status), endings(status)}
 		sections = slices.DeleteFunc(sections, func(section string) bool { return section == "" })
 		_, err = io.WriteString(cmd.OutOrStdout(), strings.Join(sections, "\n"))
 		return err
@@ -78,9 +78,20 @@ func gpuState(gpu api.GPUStatus) string {
 	return "not-ready"
 }
 
-func gpuNotes(status api.Status) string {
+// notes has what the tables don't show: each problem once, old figures, and processes in no share.
+func notes(status api.Status) string {
 	var notes strings.Builder
+	for _, finding := range status.AllFindings() {
+		// The headline and the GPUs' own lines have the problems that close something.
+		closes := func(gpu api.GPUStatus) bool { return gpu.Problem == finding.Error() }
+		if !slices.ContainsFunc(status.GPUs, closes) && !strings.HasSuffix(status.Problem, finding.Error()) {
+			fmt.Fprintf(&notes, "%s: %s\n", finding.Severity, text.Clean(finding.Line()))
+		}
+	}
 	for _, gpu := range status.GPUs {
+		if !gpu.StaleSince.IsZero() {
+			fmt.Fprintf(&notes, "GPU %d: its figures are old, from %s\n", gpu.Index, gpu.StaleSince.Local().Format(time.DateTime))
+		}
 		if gpu.Problem != "" && !gpu.Draining {
 			fmt.Fprintf(&notes, "GPU %d: %s\n", gpu.Index, text.Clean(gpu.Problem))
 		}

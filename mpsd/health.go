@@ -1,52 +1,28 @@
 package mpsd
 
 import (
-	"context"
-	"net"
-	"net/http"
+	"slices"
 	"time"
 
-	"mpshare.dev/mpshare/internal/service"
-	"mpshare.dev/mpshare/internal/wait"
+	"mpshare.dev/mpshare/internal/problem"
+	"mpshare.dev/mpshare/mpsd/internal/fleet"
 )
 
-const (
-	// stuckAfter is how long the driver may keep mpsd waiting before mpsd counts as hung.
-	stuckAfter  = 2 * time.Minute
-	listenRetry = 5 * time.Second
-)
+// stuckAfter is longer than a reconcile takes with every call to NVML and MPS at its deadline.
+const stuckAfter = 2 * time.Minute
 
-// alive reports whether mpsd itself works. A node with no driver is alive, and not ready.
-func (d *daemon) alive() bool {
+// livenessFailure returns a problem that a restart of mpsd may cure, or nil. A node with no driver is alive, and not ready.
+func (d *daemon) livenessFailure() *problem.Problem {
 	d.shares.InUse(nil) // It doesn't return if admission is stuck.
-	return d.fleet.SinceReconcile() < stuckAfter
+	if d.fleet.SinceReconcile() > stuckAfter {
+		return problem.MPSDStuck.New("mpsd has not finished checking the GPUs for %s", stuckAfter)
+	}
+	return d.socketLost.Load()
 }
 
-// serveHealth keeps trying a port that is taken, as that must not keep pods from their shares.
-func (d *daemon) serveHealth(ctx context.Context, address string) {
-	if address == "" {
-		return
-	}
-	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", d.metrics.Handler())
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		if !d.alive() {
-			http.Error(w, "the driver has not answered for "+stuckAfter.String(), http.StatusServiceUnavailable)
-		}
-	})
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if status := d.status(); !status.Ready {
-			http.Error(w, status.Problem, http.StatusServiceUnavailable)
-		}
-	})
-	var errs service.ErrorLog
-	for ctx.Err() == nil {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-		if err == nil {
-			d.serve(ctx, listener, mux)
-			return
-		}
-		errs.Warn(d.log, err, "can't serve metrics; free the port or change -metrics-address")
-		wait.Sleep(ctx, listenRetry)
-	}
+// findings returns the problems of the node as a whole, but for the driver's. The first result keeps every share from starting.
+func (d *daemon) findings(view *fleet.View) (fatal *problem.Problem, all []*problem.Problem) {
+	fatal = d.livenessFailure()
+	all = slices.Concat([]*problem.Problem{fatal, d.configProblem}, view.Findings)
+	return fatal, slices.DeleteFunc(all, func(p *problem.Problem) bool { return p == nil })
 }

@@ -9,14 +9,15 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
-	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/edits"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/version"
 	"mpshare.dev/mpshare/mpsd/internal/cdispec"
@@ -51,6 +52,10 @@ type daemon struct {
 	watchdog *watchdog.Watchdog
 	metrics  *metrics.Metrics
 	plugins  sessions
+	store    ledger.Ledger
+	// configProblem is set if config is not what the file says, and socketLost while no front end can reach mpsd.
+	configProblem *problem.Problem
+	socketLost    atomic.Pointer[problem.Problem]
 }
 
 // Run serves until ctx ends. To let go of a driver, it replaces this process with a new one of the same program.
@@ -58,11 +63,16 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	if os.Geteuid() != 0 {
 		return errors.New("mpsd must run as root")
 	}
-	cfg, err := configfile.Load(options.ConfigFile)
+	if err := options.complete(); err != nil {
+		return err
+	}
+	boot, err := ledger.BootID()
 	if err != nil {
 		return err
 	}
-	if err := options.complete(); err != nil {
+	store := ledger.In(options.StateDir, boot)
+	cfg, configProblem, err := loadConfig(options.ConfigFile, store, os.Getenv(envHandOver) != "")
+	if err != nil {
 		return err
 	}
 	socket, err := listen(options.StateDir)
@@ -71,26 +81,26 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	}
 	defer socket.close()
 	log.WithField("version", version.Version).Info("mpsd is starting")
+	if configProblem != nil {
+		log.Error(configProblem.Error())
+	}
 
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	d, err := assemble(running, cfg, options, log)
+	d, err := assemble(running, cfg, store, options, log)
 	if err != nil {
 		return err
 	}
-	listener, err := socket.rootOnly(log)
-	if err != nil {
-		return err
-	}
+	d.configProblem = configProblem
 	var parts sync.WaitGroup
-	parts.Go(func() { d.serve(running, listener, d.routes(running)) })
-	parts.Go(func() { d.serveHealth(running, options.MetricsAddress) })
+	parts.Go(func() { d.serveSocket(running, socket) })
+	parts.Go(func() { d.serveProbes(running, options.MetricsAddress) })
 	// Ready means that the socket answers, even with no GPU, so that no boot waits for one.
-	parts.Go(func() { service.NotifySystemd(running, d.alive) })
+	parts.Go(func() { service.NotifySystemd(running, func() bool { return d.livenessFailure() == nil }) })
 	go d.watchdog.Run(running) // Not waited for: it may be stuck in a driver that hangs.
 
 	fleetDone := make(chan error, 1)
-	go func() { fleetDone <- d.fleet.Run(running, d.shares) }()
+	go func() { fleetDone <- d.fleet.Run(running, d.shares, d.watchdog) }()
 	select {
 	case err = <-fleetDone:
 	case <-ctx.Done():
@@ -103,6 +113,7 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	parts.Wait()
 	if errors.Is(err, fleet.ErrNewProcess) && ctx.Err() == nil {
 		log.Info("starting again, to let go of the driver")
+		d.saveConfig()
 		return socket.reexec()
 	}
 	return nil
@@ -124,17 +135,12 @@ func (o *Options) complete() (err error) {
 	return err
 }
 
-func assemble(ctx context.Context, cfg config.Config, options Options, log logrus.FieldLogger) (*daemon, error) {
-	boot, err := ledger.BootID()
-	if err != nil {
-		return nil, err
-	}
-	store := ledger.In(options.StateDir, boot)
+func assemble(ctx context.Context, cfg config.Config, store ledger.Ledger, options Options, log logrus.FieldLogger) (*daemon, error) {
 	specs, err := cdispec.Open(options.CDIDir, options.HookDir)
 	if err != nil {
 		return nil, err
 	}
-	d := &daemon{config: cfg, log: log, plugins: sessions{marker: filepath.Join(options.StateDir, "plugin-seen")}}
+	d := &daemon{config: cfg, log: log, store: store, plugins: sessions{marker: filepath.Join(options.StateDir, "plugin-seen")}}
 	d.fleet, err = fleet.New(ctx, fleet.Options{Config: cfg, StateDir: options.StateDir, Ledger: store, CDI: specs, Log: log})
 	if err != nil {
 		return nil, err

@@ -11,11 +11,15 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/service"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
 	headerTimeout = 10 * time.Second
+	socketPoll    = 500 * time.Millisecond
 	stopTimeout   = 2 * time.Second
 )
 
@@ -50,17 +54,52 @@ func (d *daemon) routes(running context.Context) http.Handler {
 	})
 }
 
-func (d *daemon) serve(ctx context.Context, listener net.Listener, handler http.Handler) {
-	server := &http.Server{Handler: handler, ReadHeaderTimeout: headerTimeout}
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			d.log.WithError(err).Fatal("can't accept connections")
+// serveSocket serves the API until ctx ends. If the socket's file is removed, it makes another, and keeps the calls that are under way.
+func (d *daemon) serveSocket(ctx context.Context, socket *socket) {
+	server := &http.Server{Handler: d.routes(ctx), ReadHeaderTimeout: headerTimeout}
+	defer shutDown(server)
+	var errs service.ErrorLog
+	for ctx.Err() == nil {
+		err := d.acceptWhileInPlace(ctx, server, socket)
+		if err != nil {
+			d.socketLost.Store(problem.SocketLost.New("mpsd's socket has gone, and can't be made again: %v", err))
+			wait.Sleep(ctx, socketPoll)
 		}
-	}()
-	<-ctx.Done()
-	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+		errs.Warn(d.log, err, "can't serve on the socket")
+	}
+}
+
+func (d *daemon) acceptWhileInPlace(ctx context.Context, server *http.Server, socket *socket) error {
+	if !socket.isInPlace() {
+		if err := socket.open(); err != nil {
+			return err
+		}
+		d.log.Warn("the socket had been removed, and has been made again")
+	}
+	listener, err := socket.rootOnly(d.log)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = listener.Close() }()
+	d.socketLost.Store(nil)
+	d.saveConfig() // It has gone too if the whole folder was removed.
+	go d.accept(server, listener)
+	for ctx.Err() == nil && socket.isInPlace() {
+		wait.Sleep(ctx, socketPoll)
+	}
+	return nil
+}
+
+func (d *daemon) accept(server *http.Server, listener net.Listener) {
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+		d.log.WithError(err).Fatal("can't accept connections")
+	}
+}
+
+func shutDown(server *http.Server) {
+	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
 	defer cancel()
-	_ = server.Shutdown(stopping) // The process ends next, with whatever is left.
+	_ = server.Shutdown(ctx) // The process ends next, with whatever is left.
 }
 
 func handle[Request, Reply any](running context.Context, answer func(context.Context, Request) (Reply, error)) http.HandlerFunc {

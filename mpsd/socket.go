@@ -18,33 +18,53 @@ import (
 const envHandOver = "MPSD_HAND_OVER"
 
 // socket is mpsd's listening socket, with the lock that makes it the only mpsd of its state directory.
-type socket struct{ lock, file *os.File }
+type socket struct {
+	stateDir   string
+	lock, file *os.File
+	// bound is the socket's file as it was made.
+	bound os.FileInfo
+}
 
 func listen(stateDir string) (*socket, error) {
 	var lockFD, socketFD int
 	if _, err := fmt.Sscan(os.Getenv(envHandOver), &lockFD, &socketFD); err == nil {
 		unix.CloseOnExec(lockFD)
 		unix.CloseOnExec(socketFD)
-		return &socket{os.NewFile(uintptr(lockFD), "lock"), os.NewFile(uintptr(socketFD), "socket")}, os.Unsetenv(envHandOver)
+		bound, _ := os.Stat(api.SocketIn(stateDir)) // If it has gone, it is made again.
+		return &socket{stateDir, os.NewFile(uintptr(lockFD), "lock"), os.NewFile(uintptr(socketFD), "socket"), bound}, os.Unsetenv(envHandOver)
 	}
-	// MPS's servers run as their clients' uids, and must be able to pass through.
-	if err := errors.Join(os.MkdirAll(stateDir, 0o711), os.Chmod(stateDir, 0o711)); err != nil { //nolint:gosec // As above.
-		return nil, fmt.Errorf("make the state directory: %w", err)
-	}
-	lock, err := os.Open(stateDir)
-	if err != nil {
-		return nil, err
-	}
-	s := &socket{lock: lock}
-	if err := unix.Flock(int(lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		s.close()
-		return nil, fmt.Errorf("another mpsd is using %s: %w", stateDir, err)
-	}
-	if s.file, err = bind(api.SocketIn(stateDir)); err != nil {
+	s := &socket{stateDir: stateDir}
+	if err := s.open(); err != nil {
 		s.close()
 		return nil, err
 	}
 	return s, nil
+}
+
+// isInPlace reports whether the socket's path still leads to this socket.
+func (s *socket) isInPlace() bool {
+	now, err := os.Stat(api.SocketIn(s.stateDir))
+	return err == nil && os.SameFile(now, s.bound)
+}
+
+// open takes the state directory and makes the socket in it, or does so again after either has been removed.
+func (s *socket) open() error {
+	s.close()
+	// MPS's servers run as their clients' uids, and must be able to pass through.
+	if err := errors.Join(os.MkdirAll(s.stateDir, 0o711), os.Chmod(s.stateDir, 0o711)); err != nil {
+		return fmt.Errorf("make the state directory: %w", err)
+	}
+	var err error
+	if s.lock, err = os.Open(s.stateDir); err != nil {
+		return err
+	}
+	if err := unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+		return fmt.Errorf("another mpsd is using %s: %w", s.stateDir, err)
+	}
+	if s.file, err = bind(api.SocketIn(s.stateDir)); err == nil {
+		s.bound, err = os.Stat(api.SocketIn(s.stateDir))
+	}
+	return err
 }
 
 func bind(path string) (*os.File, error) {

@@ -3,6 +3,7 @@ package mpsd
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
@@ -25,6 +26,11 @@ func (d *daemon) status() api.Status {
 		Fault: view.Fault, Plugin: d.plugins.status(), Config: d.config, Ended: append([]api.KillEvent{}, report.Kills...),
 		GPUs: []api.GPUStatus{}, Pools: []api.PoolStatus{}, Shares: []api.ShareStatus{},
 	}
+	fatal, findings := d.findings(view)
+	status.Findings = findings
+	if view.Shm.SizeBytes > 0 {
+		status.SharedShm = &api.Shm{UsedMiB: size.MiB(view.Shm.UsedBytes >> 20), SizeMiB: size.MiB(view.Shm.SizeBytes >> 20)}
+	}
 	if view.Library != nil {
 		status.DriverRoot = view.Library.Install.Root
 	}
@@ -36,7 +42,13 @@ func (d *daemon) status() api.Status {
 	}
 	for i, g := range d.shares.Placement(view) {
 		g.Closed = cmp.Or(g.Closed, rebuilding)
+		if fatal != nil {
+			g.Closed = refusal.From(fatal)
+		}
 		gpu := gpuStatus(g, view.GPUs[i], report)
+		if at, _ := d.watchdog.Measured(g.UUID); gpu.Held && !at.IsZero() && time.Since(at) > fleet.StaleAfter {
+			gpu.StaleSince = at
+		}
 		status.GPUs, status.Ready = append(status.GPUs, gpu), status.Ready || gpu.Ready
 	}
 	if !status.Ready {

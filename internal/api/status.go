@@ -18,6 +18,10 @@ type Status struct {
 	Problem string `json:"problem,omitempty"`
 	// Fault is what is wrong with the driver, if that is the cause.
 	Fault *problem.Problem `json:"fault,omitempty"`
+	// Findings are the other problems of the node as a whole.
+	Findings []*problem.Problem `json:"findings,omitempty"`
+	// SharedShm is absent where each share has its own /dev/shm.
+	SharedShm *Shm `json:"sharedShm,omitempty"`
 	// Starting is true until each pool's first start has worked or failed.
 	Starting bool        `json:"starting"`
 	Driver   node.Driver `json:"driver"`
@@ -34,6 +38,12 @@ type Status struct {
 	// Ended lists the latest processes that mpsd killed, oldest first.
 	Ended  []KillEvent   `json:"ended"`
 	Config config.Config `json:"config"`
+}
+
+// Shm is the /dev/shm that all shares have in common.
+type Shm struct {
+	UsedMiB size.MiB `json:"usedMiB"`
+	SizeMiB size.MiB `json:"sizeMiB"`
 }
 
 // PluginStatus says whether the NRI plugin is connected to both mpsd and a runtime.
@@ -60,6 +70,8 @@ type GPUStatus struct {
 	CDISpec string `json:"cdiSpec,omitempty"`
 	// UsedMiB is what its processes hold, MPS's server aside. It is absent where NVML doesn't say.
 	UsedMiB *size.MiB `json:"usedMiB,omitempty"`
+	// StaleSince is set if it can no longer be measured. Its figures and its shares' are then from that time.
+	StaleSince time.Time `json:"staleSince,omitzero"`
 	// BusyPercent is the time that any kernel ran. It is absent where NVML doesn't say.
 	BusyPercent *int `json:"busyPercent,omitempty"`
 	Clients     int  `json:"clients"`

@@ -6,6 +6,7 @@ var (
 	DriverNotLoaded = Kind{"driver-not-loaded", Failure, "load it, or check that the node has a GPU"}
 	DriverMismatch  = Kind{"driver-mismatch", Failure, "reload the driver or reboot"}
 	DriverNoGPU     = Kind{"driver-no-gpu", Failure, "a card in MIG mode needs MIG devices"}
+	DriverHung      = Kind{"driver-hung", Failure, "no share is being measured or enforced; look for NVRM lines in `dmesg`, and reboot if it lasts"}
 	DriverError     = Kind{"driver-error", Failure, "check that `nvidia-smi` works, and look for NVRM lines in `dmesg`"}
 
 	CDISpecMissing = Kind{"cdi-spec-missing", Failure, "restore what is missing; `nvidia-smi` makes the device nodes again"}
@@ -21,5 +22,6 @@ var (
 	MPSServerStuck  = Kind{"mps-server-stuck", Failure, "check that `nvidia-smi` answers"}
 	MPSServerFault  = Kind{"mps-server-fault", Failure,
 		"mpsd ends those clients; if the fault stays, run `mpshare drain --force`, then `mpshare drain --undo`"}
-	MPSNotReady = Kind{"mps-not-ready", Failure, seeLog}
+	SharedShmFull = Kind{"shared-shm-full", Failure, "remove files there, or stop the pods that own them; driver 580 needs no shared /dev/shm"}
+	MPSNotReady   = Kind{"mps-not-ready", Failure, seeLog}
 )

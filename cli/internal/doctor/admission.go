@@ -1,14 +1,10 @@
 package doctor
 
 import (
-	"cmp"
-	"path/filepath"
 	"slices"
 
 	"github.com/prometheus/procfs"
-	"golang.org/x/sys/unix"
 
-	"mpshare.dev/mpshare/cli/internal/hostproc"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/problem"
@@ -26,25 +22,7 @@ func checkAdmission(f *facts) outcome {
 	case !slices.ContainsFunc(f.status.GPUs, fits):
 		return found(problem.ConfigNoRoom.New("no GPU has minMemory (%s) left after reserveMemory (%s)", f.config.MinMemory, f.config.ReserveMemory))
 	}
-	return verdict(append(checkStateDir(hostproc.Root(f.mpsdPID)+f.stateDir()), f.suspended()...), "a share that fits can start")
-}
-
-// stateDir is mpsd's own name for its state directory.
-func (f *facts) stateDir() string {
-	return cmp.Or(hostproc.Flag(f.mpsdPID, "state-dir"), filepath.Dir(f.Socket))
-}
-
-func checkStateDir(dir string) []*problem.Problem {
-	var fs unix.Statfs_t
-	switch err := unix.Statfs(dir, &fs); {
-	case err != nil:
-		return []*problem.Problem{problem.StateUnwritable.New("%s can't be read: %v", dir, err)}
-	case fs.Flags&unix.ST_RDONLY != 0:
-		return []*problem.Problem{problem.StateUnwritable.New("%s is read-only, so no new share is booked", dir)}
-	case fs.Blocks > 0 && fs.Bfree == 0, fs.Files > 0 && fs.Ffree == 0:
-		return []*problem.Problem{problem.StateUnwritable.New("%s is full, so no new share is booked", dir)}
-	}
-	return nil
+	return verdict(f.suspended(), "a share that fits can start")
 }
 
 // suspended finds the daemons that a signal or a debugger has stopped. Their connections stay open.

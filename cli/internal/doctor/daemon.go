@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"mpshare.dev/mpshare/cli/internal/hostproc"
@@ -26,6 +27,9 @@ const (
 )
 
 func checkConfig(f *facts) outcome {
+	if f.mpsdErr == nil && slices.ContainsFunc(f.status.Findings, isConfigInvalid) && f.configErr == nil {
+		return found(problem.ConfigInvalid.New("mpsd found its config broken when it started").WithRemedy("restart mpsd"))
+	}
 	if f.configErr != nil {
 		return found(problem.ConfigInvalid.New("%s", strings.TrimPrefix(f.configErr.Error(), "config: ")))
 	}
@@ -40,6 +44,8 @@ func checkConfig(f *facts) outcome {
 	}
 	return verdict(findings, f.ConfigFile)
 }
+
+func isConfigInvalid(p *problem.Problem) bool { return p.Of(problem.ConfigInvalid) }
 
 func checkMPSD(f *facts) outcome {
 	switch {
@@ -68,7 +74,8 @@ func checkMPSD(f *facts) outcome {
 	if f.status.Version != version.Version {
 		summary += "; this CLI is " + version.Version
 	}
-	return passed(summary)
+	// The config check has the file as it is now.
+	return verdict(slices.DeleteFunc(slices.Clone(f.status.Findings), isConfigInvalid), summary)
 }
 
 // checkPIDNamespace takes the runtime's namespace for the host's, as a node can itself be a container.

@@ -49,7 +49,7 @@ func checkGPUs(f *facts) outcome {
 		drained.Severity = problem.Failure
 		return found(drained)
 	}
-	findings := f.gpuFindings(problem.GPULost, problem.GPUXid, problem.GPUNotReady)
+	findings := f.gpuFindings(problem.GPULost, problem.DriverHung, problem.GPUUnmeasured, problem.GPUXid, problem.GPUNotReady)
 	ours := 0
 	for _, gpu := range f.status.GPUs {
 		if gpu.UnusableCode == booking.NotSelected {
@@ -88,7 +88,7 @@ func checkServers(f *facts) outcome {
 	var findings []*problem.Problem
 	for _, pool := range f.status.Pools {
 		broken := slices.ContainsFunc(gpus, func(gpu api.GPUStatus) bool {
-			return gpu.Pool == pool.Name && has(gpu, problem.GPULost, problem.GPUXid)
+			return gpu.Pool == pool.Name && has(gpu, problem.GPULost, problem.DriverHung, problem.GPUXid)
 		})
 		switch {
 		case pool.Ready && !awaitsServer(pool):
@@ -115,7 +115,7 @@ func checkServers(f *facts) outcome {
 func checkComputeMode(f *facts) outcome {
 	gpus, skip := f.held()
 	gpus = slices.DeleteFunc(gpus, func(gpu api.GPUStatus) bool {
-		return gpu.IsMIG() || has(gpu, problem.GPULost)
+		return gpu.IsMIG() || has(gpu, problem.GPULost, problem.DriverHung)
 	})
 	switch {
 	case f.mpsdErr != nil:
@@ -127,12 +127,6 @@ func checkComputeMode(f *facts) outcome {
 	case len(gpus) == 0:
 		return skipped("no whole card is in a pool")
 	}
-	var findings []*problem.Problem
-	for _, gpu := range gpus {
-		if !gpu.Exclusive {
-			findings = append(findings, problem.ComputeMode.New(
-				"%s refused EXCLUSIVE_PROCESS, so CUDA can bypass MPS and its limits there", gpu.Name(gpu.Index)))
-		}
-	}
+	findings := f.gpuFindings(problem.ComputeMode, problem.ComputeModeReset)
 	return verdict(findings, "EXCLUSIVE_PROCESS on "+spelling.Count(len(gpus), "GPU"))
 }

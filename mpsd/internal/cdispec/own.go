@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"github.com/NVIDIA/nvidia-container-toolkit/pkg/nvcdi"
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
@@ -56,7 +57,7 @@ func (d *Dir) ensureOwn(library *gpu.Library, gpus []node.GPU) *problem.Problem 
 	if time.Since(d.own.failedAt) < retryInterval {
 		return d.own.failure
 	}
-	spec, err := d.generate(library, gpus)
+	spec, err := gpu.Call(library, func(api nvml.Interface) (*specs.Spec, error) { return d.generate(api, install, gpus) })
 	if err == nil {
 		err = d.checkOwn(install, gpus, spec)
 	}
@@ -96,18 +97,18 @@ func (d *Dir) checkOwn(install driver.Install, gpus []node.GPU, spec *specs.Spec
 	return nil
 }
 
-func (d *Dir) generate(library *gpu.Library, gpus []node.GPU) (*specs.Spec, error) {
+func (d *Dir) generate(api nvml.Interface, install driver.Install, gpus []node.GPU) (*specs.Spec, error) {
 	namer, err := nvcdi.NewDeviceNamer(nvcdi.DeviceNameStrategyUUID)
 	// The generator follows every link, and then cuts the root off the result.
-	root, badRoot := filepath.EvalSymlinks(library.Install.Root)
+	root, badRoot := filepath.EvalSymlinks(install.Root)
 	if err := errors.Join(err, badRoot); err != nil {
 		return nil, err
 	}
 	generator, err := nvcdi.New(
-		nvcdi.WithMode(nvcdi.ModeNvml), nvcdi.WithNvmlLib(library.NVML()), nvcdi.WithLogger(driver.QuietLogger()),
+		nvcdi.WithMode(nvcdi.ModeNvml), nvcdi.WithNvmlLib(api), nvcdi.WithLogger(driver.QuietLogger()),
 		nvcdi.WithVendor(vendor), nvcdi.WithClass("gpu"), nvcdi.WithDeviceNamers(namer),
-		nvcdi.WithDriverRoot(root), nvcdi.WithDevRoot(library.Install.DeviceRoot()),
-		nvcdi.WithLibrarySearchPaths(library.Install.LibraryDirs()), nvcdi.WithNVIDIACDIHookPath(d.hook),
+		nvcdi.WithDriverRoot(root), nvcdi.WithDevRoot(install.DeviceRoot()),
+		nvcdi.WithLibrarySearchPaths(install.LibraryDirs()), nvcdi.WithNVIDIACDIHookPath(d.hook),
 		nvcdi.WithLdconfigPath(findLdconfig()), nvcdi.WithFeatureFlags(nvcdi.FeatureDisableNvsandboxUtils),
 	)
 	if err != nil {

@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 
@@ -16,20 +17,23 @@ import (
 
 // assess says of each GPU whether it can be used. Its Pool is then the one that it should be in.
 func (f *Fleet) assess(ctx context.Context, survey gpu.Survey, bookings Bookings) []GPU {
-	nodeWide := f.nodeProblem(ctx)
+	nodeWide, record := f.nodeProblem(ctx), f.record()
 	var gpus []GPU
 	var pooled []node.GPU
 	for _, laid := range placement.Layout(survey.Node, f.Config) {
-		g := GPU{GPU: laid, Draining: f.drained(laid.GPU)}
+		g := GPU{GPU: laid, Draining: record.drained(laid.GPU)}
 		var lost *problem.Problem
 		if err := survey.Lost[g.UUID]; err != nil {
 			lost = problem.GPULost.New("it does not answer (%v)", err)
+			if errors.Is(err, gpu.ErrHung) {
+				lost = problem.DriverHung.New("it does not answer (%v)", err)
+			}
 			g.Broken = refusal.From(lost)
 		}
-		switch xid, failed := f.criticalXid(laid.GPU); {
+		switch xid, failed := record.criticalXid(laid.GPU); {
 		case g.Unusable != "":
 		case g.Draining:
-			g.Closed = f.drainRefusal()
+			g.Closed = record.drainRefusal()
 		case lost != nil:
 			g.closeFor(lost)
 		case failed:
@@ -71,7 +75,7 @@ func (f *Fleet) nodeProblem(ctx context.Context) *problem.Problem {
 func (f *Fleet) checkIdle(uuid string) *problem.Problem {
 	processes, err := f.library.Processes(uuid)
 	if err != nil {
-		return problem.GPUNotReady.New("its processes can't be listed: %v", err)
+		return problem.GPUUnmeasured.New("its processes can't be listed (%v)", err)
 	}
 	for _, process := range processes {
 		if process.Compute || process.Client {
@@ -86,19 +90,12 @@ func (f *Fleet) checkIdle(uuid string) *problem.Problem {
 }
 
 func (f *Fleet) recordNode(seen node.Node) {
-	if reflect.DeepEqual(seen, f.saved.Seen) {
+	if reflect.DeepEqual(seen, f.record().Seen) {
 		return
 	}
-	f.saved.Seen = seen
+	_ = f.updateRecord(func(r *record) { r.Seen = seen }) // checkState reports a failure.
 	f.Log.WithField("driver", seen.Driver).WithField("gpus", len(seen.GPUs)).Info("found GPUs")
 	for _, entry := range f.Config.GPUs.Unmatched(seen) {
 		f.Log.WithField("entry", entry).Warn("an entry of `gpus` in the config matches no GPU")
-	}
-	f.saveOrWarn()
-}
-
-func (f *Fleet) saveOrWarn() {
-	if err := f.Ledger.SaveNode(f.saved); err != nil {
-		f.Log.WithError(err).Warn("can't save the node's state")
 	}
 }

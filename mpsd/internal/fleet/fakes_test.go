@@ -119,18 +119,30 @@ func (b *fakeBookings) InUse(uuids []string) bool {
 	return slices.ContainsFunc(uuids, b.Booked)
 }
 
+// fakeMonitor has the GPUs that have never been measured, and why.
+type fakeMonitor map[string]error
+
+func (m fakeMonitor) Measured(uuid string) (time.Time, error) {
+	if err, failing := m[uuid]; failing {
+		return time.Time{}, err
+	}
+	return time.Now(), nil
+}
+
 // rig is a fleet with the cards GPU-a and GPU-b. Its driver has no MPS programs, so its pools start no process.
 type rig struct {
 	*Fleet
 	t        *testing.T
 	nvml     *fakeNVML
 	bookings *fakeBookings
+	monitor  fakeMonitor
 }
 
 func newRig(t *testing.T) rig {
 	cfg := config.Default()
 	cfg.DriverRoot, cfg.GPUs.All = t.TempDir(), true
-	r := rig{t: t, nvml: &fakeNVML{cards: []*fakeCard{{uuid: "GPU-a"}, {uuid: "GPU-b"}}}, bookings: &fakeBookings{}}
+	r := rig{t: t, nvml: &fakeNVML{cards: []*fakeCard{{uuid: "GPU-a"}, {uuid: "GPU-b"}}},
+		bookings: &fakeBookings{}, monitor: fakeMonitor{}}
 	installNVML(t, cfg.DriverRoot, "580.1")
 	state := t.TempDir()
 	log, _ := test.NewNullLogger()
@@ -151,7 +163,7 @@ func installNVML(t *testing.T, root, version string) {
 	require.NoError(t, os.Rename(next, dir))
 }
 
-func (r rig) reconcile() error { return r.reconcileLocked(r.t.Context(), r.bookings) }
+func (r rig) reconcile() error { return r.Fleet.reconcile(r.t.Context(), r.bookings, r.monitor) }
 
 // mustReconcile returns the view that results.
 func (r rig) mustReconcile() *View {

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,8 +16,6 @@ import (
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/driver"
 	"mpshare.dev/mpshare/internal/node"
-	"mpshare.dev/mpshare/internal/placement"
-	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/cdispec"
@@ -68,24 +65,30 @@ type Fleet struct {
 	// load is gpu.Load, but for tests.
 	load func(driver.Install) (*gpu.Library, error)
 
-	// mu guards the rest. A reconcile holds it throughout, so admission never takes it.
-	mu      sync.Mutex
-	saved   ledger.Node
+	// mu guards saved, and orders the views. It is never held across a call to NVML or MPS.
+	mu    sync.Mutex
+	saved record
+	// xidAt has when each card last reported an error.
+	xidAt sync.Map
+
+	// The rest belong to Run.
 	library *gpu.Library
 	// found are an earlier mpsd's daemons, until the driver is there to adopt them with.
 	found []mps.Found
 	pools []*mps.Pool
-	// exclusive says, for each GPU in a pool, whether it took the exclusive mode.
-	exclusive map[string]bool
-	// xidAt has when each card last reported an error.
-	xidAt sync.Map
+	// restored means that the pools in the record have been started again where they are needed.
+	restored bool
+	modes    map[string]modeState
+	// measurableSince is when the driver last began to answer.
+	measurableSince time.Time
 }
 
 // New reads what an earlier mpsd left.
 func New(ctx context.Context, options Options) (*Fleet, error) {
-	f := &Fleet{Options: options, load: gpu.Load, trigger: wait.NewTrigger(), exclusive: map[string]bool{}}
+	f := &Fleet{Options: options, load: gpu.Load, trigger: wait.NewTrigger(), modes: map[string]modeState{}}
 	var err error
-	if f.saved, err = f.Ledger.Node(); errors.Is(err, ledger.ErrNewer) {
+	f.saved.Node, err = f.Ledger.Node()
+	if errors.Is(err, ledger.ErrNewer) {
 		return nil, err
 	} else if err != nil {
 		f.Log.WithError(err).Warn("the record of drains and compute modes is lost")
@@ -95,7 +98,7 @@ func New(ctx context.Context, options Options) (*Fleet, error) {
 	}
 	f.reconciledAt.Store(time.Now().UnixNano())
 	starting := refusal.New(refusal.NotReady, "mpsd is starting")
-	f.view.Store(&View{Starting: true, Drained: f.wholeDrained(), DrainedFor: f.saved.DrainedFor, Problem: starting})
+	f.store(View{Starting: true, Problem: starting})
 	return f, nil
 }
 
@@ -105,7 +108,7 @@ func (f *Fleet) Inherited() bool { return len(f.found) > 0 }
 // View returns the latest view.
 func (f *Fleet) View() *View { return f.view.Load() }
 
-// SinceReconcile is how long ago a reconcile ended. It grows while the driver hangs.
+// SinceReconcile is how long ago a reconcile ended.
 func (f *Fleet) SinceReconcile() time.Duration {
 	return time.Since(time.Unix(0, f.reconciledAt.Load()))
 }
@@ -116,16 +119,14 @@ func (f *Fleet) Recheck() { f.trigger.Fire() }
 func (f *Fleet) poolsDir() string { return filepath.Join(f.StateDir, "pools") }
 
 // Run keeps the pools as they should be, until ctx ends or with ErrNewProcess. The daemons run on.
-func (f *Fleet) Run(ctx context.Context, bookings Bookings) error {
+func (f *Fleet) Run(ctx context.Context, bookings Bookings, monitor Monitor) error {
 	defer func() {
 		for _, pool := range f.View().Pools {
 			pool.Detach()
 		}
 	}()
 	for {
-		f.mu.Lock()
-		err := f.reconcileLocked(ctx, bookings)
-		f.mu.Unlock()
+		err := f.reconcile(ctx, bookings, monitor)
 		f.reconciledAt.Store(time.Now().UnixNano())
 		if err != nil || !f.trigger.Wait(ctx, pollInterval) {
 			return err
@@ -133,9 +134,9 @@ func (f *Fleet) Run(ctx context.Context, bookings Bookings) error {
 	}
 }
 
-func (f *Fleet) reconcileLocked(ctx context.Context, bookings Bookings) error {
-	holdsNothing := func() bool { return len(f.pools) == 0 && len(f.found) == 0 && len(f.saved.Modes) == 0 }
-	if f.library == nil && f.wholeDrained() && holdsNothing() {
+func (f *Fleet) reconcile(ctx context.Context, bookings Bookings, monitor Monitor) error {
+	holdsNothing := func() bool { return len(f.pools) == 0 && len(f.found) == 0 && len(f.record().Modes) == 0 }
+	if f.library == nil && f.record().wholeDrained() && holdsNothing() {
 		f.publishWithoutDriver(nil)
 		return nil
 	}
@@ -143,18 +144,19 @@ func (f *Fleet) reconcileLocked(ctx context.Context, bookings Bookings) error {
 	if f.library != nil && f.library.FileChanged() && !bookings.InUse(f.pooled()) {
 		f.publishWithoutDriver(errors.New("the driver is being replaced"))
 		f.stopUnused(ctx, bookings)
-		if len(f.pools) == 0 {
+		if len(f.pools) == 0 && !f.library.Hung() {
 			return f.releaseDriver()
 		}
 	}
 	survey, err := f.survey(ctx)
 	if err != nil {
 		f.publishWithoutDriver(err)
-		if f.wholeDrained() {
+		if f.record().wholeDrained() {
 			f.stopUnused(ctx, bookings)
-			if f.library != nil && len(f.pools) == 0 {
+			// A process can't replace itself while one of its threads is stuck in the driver.
+			if f.library != nil && len(f.pools) == 0 && !f.library.Hung() {
 				// A driver that doesn't answer is reloaded next, which resets the modes.
-				clear(f.saved.Modes)
+				_ = f.updateRecord(func(r *record) { r.Modes = nil }) // releaseDriver reports a failure.
 				return f.releaseDriver()
 			}
 		}
@@ -163,9 +165,9 @@ func (f *Fleet) reconcileLocked(ctx context.Context, bookings Bookings) error {
 	gpus := f.assess(ctx, survey, bookings)
 	f.reconcilePools(ctx, gpus, bookings)
 	f.restoreModes()
-	f.publish(gpus)
+	f.publish(gpus, monitor)
 	mps.SweepShm(f.poolsDir(), bookings.Oldest)
-	if f.wholeDrained() && holdsNothing() {
+	if f.record().wholeDrained() && holdsNothing() && !f.library.Hung() {
 		return f.releaseDriver()
 	}
 	return nil
@@ -173,7 +175,7 @@ func (f *Fleet) reconcileLocked(ctx context.Context, bookings Bookings) error {
 
 func (f *Fleet) releaseDriver() error {
 	mps.Cleanup(f.poolsDir())
-	if err := errors.Join(f.CDI.RemoveOwn(), f.Ledger.SaveNode(f.saved)); err != nil {
+	if err := errors.Join(f.CDI.RemoveOwn(), f.updateRecord(func(r *record) { r.Pools = nil })); err != nil {
 		f.Log.WithError(err).Warn("can't clean up before letting go of the driver")
 	}
 	return ErrNewProcess
@@ -191,38 +193,14 @@ func (f *Fleet) survey(ctx context.Context) (gpu.Survey, error) {
 		}
 		for _, found := range f.found {
 			f.Log.WithField("pool", found.Name()).Info("adopting a running MPS daemon")
-			f.pools = append(f.pools, found.Adopt(ctx, install, f.Log))
+			f.pools = append(f.pools, found.Adopt(ctx, f.host()))
 		}
 		f.found = nil
 	}
-	survey, err := f.library.Survey(f.saved.Seen)
+	survey, err := f.library.Survey(f.record().Seen)
 	if err == nil {
 		f.recordNode(survey.Node)
 		f.recordXids()
 	}
 	return survey, err
-}
-
-// publishWithoutDriver shows the GPUs as they were last seen. cause is nil for a drain.
-func (f *Fleet) publishWithoutDriver(cause error) {
-	view := f.newView()
-	view.Problem = f.drainRefusal()
-	if cause != nil {
-		view.Problem, view.Fault = refusal.From(cause), problem.From(cause, problem.DriverError)
-	}
-	if before := f.View().Problem; before == nil || *before != *view.Problem {
-		f.Log.WithField("reason", view.Problem.Reason).Warn(view.Problem.Detail)
-	}
-	for _, laid := range placement.Layout(f.saved.Seen, f.Config) {
-		laid.Closed = view.Problem
-		view.GPUs = append(view.GPUs, GPU{GPU: laid, MPS: f.poolOf(laid.UUID), Draining: f.drained(laid.GPU), Broken: view.Problem})
-	}
-	f.view.Store(view)
-}
-
-func (f *Fleet) newView() *View {
-	return &View{
-		Drained: f.wholeDrained(), DrainedFor: f.saved.DrainedFor, Driver: f.saved.Seen.Driver,
-		Library: f.library, Pools: slices.Clone(f.pools),
-	}
 }

@@ -1,58 +1,100 @@
 package fleet
 
 import (
+	"errors"
 	"fmt"
+	"time"
 
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
 )
 
-// makeExclusive tries once for each time that a GPU joins a pool. MIG devices refuse, and are shared all the same.
+// resetShownFor is how long a GPU has a finding after something else changed its compute mode.
+const resetShownFor = 10 * time.Minute
+
+// modeState is what is known of the compute mode of a GPU in a pool.
+type modeState struct {
+	exclusive bool
+	// failure is why it is not exclusive, though the config wants that.
+	failure error
+	// resetAt is when it was last found to have lost the mode.
+	resetAt time.Time
+}
+
+// makeExclusive sets the exclusive mode, and sets it again if something has reset it. MIG devices refuse, and are shared all the same.
 func (f *Fleet) makeExclusive(uuid string) {
-	if _, tried := f.exclusive[uuid]; tried {
-		return
-	}
+	before, log := f.modes[uuid], f.Log.WithField("gpu", uuid)
+	now := modeState{resetAt: before.resetAt}
 	mode, err := f.library.Mode(uuid)
+	if err != nil && before.exclusive {
+		return // A missing figure says nothing of the mode.
+	}
 	if err == nil && mode != gpu.Exclusive && f.Config.ExclusiveMode {
-		if err = f.changeMode(uuid, mode); err == nil {
-			mode = gpu.Exclusive
+		if before.exclusive {
+			now.resetAt = time.Now()
+			log.Warn("something has reset the compute mode, so it is set again")
 		}
+		err = f.changeMode(uuid, mode)
+		mode = gpu.Exclusive
 	}
-	f.exclusive[uuid] = err == nil && mode == gpu.Exclusive
-	if err != nil && f.Config.ExclusiveMode {
-		f.Log.WithField("gpu", uuid).WithError(err).Warn("can't set the exclusive compute mode, so CUDA can bypass MPS on this GPU")
+	now.exclusive = err == nil && mode == gpu.Exclusive
+	if f.Config.ExclusiveMode {
+		now.failure = err
 	}
+	if now.failure != nil && before.failure == nil {
+		log.WithError(err).Warn("can't set the exclusive compute mode, so CUDA can bypass MPS on this GPU")
+	}
+	f.modes[uuid] = now
 }
 
 // changeMode saves the old mode first, so that a crash between the two steps loses nothing.
 func (f *Fleet) changeMode(uuid string, old gpu.Mode) error {
-	if f.saved.Modes == nil {
-		f.saved.Modes = map[string]int{}
+	if _, saved := f.record().Modes[uuid]; saved { // The mode to put back is the one from before mpshare.
+		return f.library.SetMode(uuid, gpu.Exclusive)
 	}
-	f.saved.Modes[uuid] = int(old)
-	err := f.Ledger.SaveNode(f.saved)
+	err := f.updateRecord(func(r *record) { r.Modes = with(r.Modes, uuid, int(old)) })
 	if err != nil {
 		err = fmt.Errorf("save the old mode: %w", err)
 	} else {
 		err = f.library.SetMode(uuid, gpu.Exclusive)
 	}
-	if err != nil {
-		delete(f.saved.Modes, uuid)
-		f.saveOrWarn()
+	if err != nil && !errors.Is(err, gpu.ErrHung) { // A call that hangs may yet succeed.
+		f.forgetMode(uuid)
 	}
 	return err
 }
 
 // restoreModes puts back the mode of each GPU that has left its pool.
 func (f *Fleet) restoreModes() {
-	for uuid, mode := range f.saved.Modes {
+	for uuid, mode := range f.record().Modes {
 		if f.library == nil || f.poolOf(uuid) != nil {
 			continue
 		}
+		err := f.library.SetMode(uuid, gpu.Mode(mode))
+		if errors.Is(err, gpu.ErrHung) {
+			continue
+		}
 		// A GPU that can't take it is lost or gone, and the reset that brings it back also resets its mode.
-		if err := f.library.SetMode(uuid, gpu.Mode(mode)); err != nil {
+		if err != nil {
 			f.Log.WithField("gpu", uuid).WithError(err).Warn("can't put the compute mode back")
 		}
-		delete(f.saved.Modes, uuid)
-		f.saveOrWarn()
+		f.forgetMode(uuid)
 	}
+}
+
+func (f *Fleet) forgetMode(uuid string) {
+	_ = f.updateRecord(func(r *record) { r.Modes = without(r.Modes, uuid) }) // checkState reports a failure.
+}
+
+// finding returns what an operator should know of the mode, or nil.
+func (m modeState) finding(g GPU) *problem.Problem {
+	switch {
+	case g.IsMIG() || g.Broken != nil:
+		return nil
+	case m.failure != nil:
+		return problem.ComputeMode.New("it refused EXCLUSIVE_PROCESS (%v), so CUDA can bypass MPS and its limits there", m.failure)
+	case time.Since(m.resetAt) < resetShownFor:
+		return problem.ComputeModeReset.New("something reset its compute mode at %s, and mpsd set it again", m.resetAt.Format(time.TimeOnly))
+	}
+	return nil
 }

@@ -1,14 +1,13 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"path/filepath"
 	"reflect"
 	"slices"
 
-	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
 
@@ -16,6 +15,7 @@ var errChanging = refusal.New(refusal.NotReady, "its pool is being started again
 
 // reconcilePools makes the running pools what they should be. A pool changes only while it is empty.
 func (f *Fleet) reconcilePools(ctx context.Context, gpus []GPU, bookings Bookings) {
+	f.restorePools(ctx, gpus, bookings)
 	wanted, before := f.wantedPools(gpus), len(f.pools)
 	for _, pool := range slices.Clone(f.pools) {
 		i := slices.IndexFunc(wanted, func(spec mps.Spec) bool { return spec.Dir == pool.Dir })
@@ -28,24 +28,68 @@ func (f *Fleet) reconcilePools(ctx context.Context, gpus []GPU, bookings Booking
 		}
 	}
 	for _, spec := range wanted {
-		if slices.ContainsFunc(f.pools, func(pool *mps.Pool) bool { return pool.Dir == spec.Dir }) {
+		if f.hasPool(spec.Dir) {
 			continue
 		}
 		spec.GPUs = slices.DeleteFunc(spec.GPUs, func(uuid string) bool { return f.poolOf(uuid) != nil })
 		if len(spec.GPUs) == 0 {
 			continue
 		}
-		for _, uuid := range spec.GPUs {
-			f.makeExclusive(uuid)
-		}
-		f.pools = append(f.pools, mps.Start(ctx, spec, f.library.Install, f.Log))
+		f.start(ctx, spec)
 	}
 	for _, uuid := range f.pooled() {
-		f.makeExclusive(uuid) // An adopted pool's GPUs come by here only.
+		f.makeExclusive(uuid)
 	}
 	if len(f.pools) == 0 && before > 0 {
 		mps.Cleanup(f.poolsDir())
 	}
+}
+
+func (f *Fleet) start(ctx context.Context, spec mps.Spec) {
+	for _, uuid := range spec.GPUs {
+		f.makeExclusive(uuid)
+	}
+	f.pools = append(f.pools, mps.Start(ctx, spec, f.host()))
+	f.recordPools()
+}
+
+func (f *Fleet) host() mps.Host {
+	library := f.library
+	return mps.Host{Install: library.Install, Log: f.Log, HasClients: func(uuids []string) bool { return hasClients(library, uuids) }}
+}
+
+// restorePools starts, as they were, the pools that died while no mpsd ran. Their containers have those pipe
+// directories mounted, whatever the config says now.
+func (f *Fleet) restorePools(ctx context.Context, gpus []GPU, bookings Bookings) {
+	if f.restored {
+		return
+	}
+	for _, saved := range f.record().Pools {
+		uuids := slices.DeleteFunc(slices.Clone(saved.GPUs), func(uuid string) bool {
+			return f.poolOf(uuid) != nil || !slices.ContainsFunc(gpus, func(g GPU) bool { return g.UUID == uuid && g.Broken == nil })
+		})
+		dir := filepath.Join(f.poolsDir(), filepath.Base(saved.Name))
+		if len(uuids) > 0 && bookings.InUse(uuids) && !f.hasPool(dir) {
+			f.start(ctx, mps.Spec{Dir: dir, GPUs: uuids, MultiUser: saved.MultiUser, SharedShm: saved.SharedShm})
+		}
+	}
+	f.restored = true
+	f.recordPools()
+}
+
+func (f *Fleet) hasPool(dir string) bool {
+	return slices.ContainsFunc(f.pools, func(pool *mps.Pool) bool { return pool.Dir == dir })
+}
+
+func (f *Fleet) recordPools() {
+	if !f.restored {
+		return
+	}
+	var pools []ledger.Pool
+	for _, pool := range f.pools {
+		pools = append(pools, ledger.Pool{Name: pool.Name(), GPUs: pool.GPUs, MultiUser: pool.MultiUser, SharedShm: pool.SharedShm})
+	}
+	_ = f.updateRecord(func(r *record) { r.Pools = pools }) // checkState reports a failure.
 }
 
 // stuckOnBroken reports whether a pool can't start a server, and has a GPU that would explain that.
@@ -64,7 +108,7 @@ func (f *Fleet) wantedPools(gpus []GPU) []mps.Spec {
 		dir := filepath.Join(f.poolsDir(), g.Pool)
 		i := slices.IndexFunc(specs, func(spec mps.Spec) bool { return spec.Dir == dir })
 		if i < 0 {
-			version := f.saved.Seen.Driver
+			version := f.record().Seen.Driver
 			i = len(specs)
 			specs = append(specs, mps.Spec{Dir: dir, MultiUser: f.Config.UsesMultiUser(version), SharedShm: f.Config.UsesSharedShm(version)})
 		}
@@ -92,7 +136,7 @@ func (f *Fleet) stopIfEmpty(ctx context.Context, pool *mps.Pool, bookings Bookin
 			closed.GPUs[i].Closed = errChanging
 		}
 	}
-	f.view.Store(&closed)
+	f.store(closed)
 	if bookings.InUse(pool.GPUs) {
 		return false
 	}
@@ -104,8 +148,9 @@ func (f *Fleet) stop(ctx context.Context, pool *mps.Pool) {
 	pool.Stop(context.WithoutCancel(ctx))
 	f.pools = slices.DeleteFunc(f.pools, func(other *mps.Pool) bool { return other == pool })
 	for _, uuid := range pool.GPUs {
-		delete(f.exclusive, uuid)
+		delete(f.modes, uuid)
 	}
+	f.recordPools()
 }
 
 func (f *Fleet) poolOf(uuid string) Pool {
@@ -124,38 +169,4 @@ func (f *Fleet) pooled() []string {
 		uuids = append(uuids, pool.GPUs...)
 	}
 	return uuids
-}
-
-// publish shows each GPU in the pool that has it, which until that pool is empty may not be the one that should.
-func (f *Fleet) publish(gpus []GPU) {
-	before, view := f.View(), f.newView()
-	for _, g := range gpus {
-		g.MPS, g.Exclusive = f.poolOf(g.UUID), f.exclusive[g.UUID]
-		switch {
-		case g.Unusable != "":
-		case g.MPS != nil:
-			g.Pool = g.MPS.Name()
-		case g.Closed == nil:
-			g.closeFor(problem.GPUNotReady.New("it joins the pool %q once that pool's shares have ended", g.Pool).
-				WithRemedy("wait, or drain the node and undo the drain"))
-		}
-		was, _ := before.Find(g.UUID)
-		if closedCause(g) != "" && closedCause(g) != closedCause(was) {
-			f.Log.WithField("gpu", g.UUID).WithField("cause", closedCause(g)).Warn("a GPU takes no new shares")
-		}
-		for _, finding := range g.Findings {
-			if finding.Of(problem.CDISpecStale) && !slices.ContainsFunc(was.Findings, func(p *problem.Problem) bool { return *p == *finding }) {
-				f.Log.WithField("gpu", g.UUID).Warn(finding.Error())
-			}
-		}
-		view.GPUs = append(view.GPUs, g)
-	}
-	f.view.Store(view)
-}
-
-func closedCause(g GPU) string {
-	if refused := cmp.Or(g.Closed, g.Broken, g.NoCDI); refused != nil {
-		return refused.Detail
-	}
-	return g.Unusable
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -20,6 +21,9 @@ type View struct {
 	Problem *refusal.Error
 	// Fault is the cause of Problem, unless that is a drain or the start.
 	Fault *problem.Problem
+	// Findings are the problems of the node as a whole that are not the driver's.
+	Findings []*problem.Problem
+	Shm      Shm
 	// Starting is true until the first reconcile.
 	Starting   bool
 	Drained    bool
@@ -91,7 +95,7 @@ func (g GPU) Down() *refusal.Error {
 // closeFor keeps new shares off the GPU. A nil problem leaves it open.
 func (g *GPU) closeFor(p *problem.Problem) {
 	if p != nil {
-		g.Closed, g.Findings = refusal.From(p), append(g.Findings, p)
+		g.Closed, g.Findings = cmp.Or(g.Closed, refusal.From(p)), append(g.Findings, p)
 	}
 }
 

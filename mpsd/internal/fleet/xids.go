@@ -17,20 +17,17 @@ func (f *Fleet) recordXids() {
 		if !xid.Critical() {
 			continue
 		}
-		if f.saved.Xids == nil {
-			f.saved.Xids = map[string]uint64{}
-		}
 		for _, uuid := range xid.Affected {
-			f.saved.Xids[uuid] = xid.Code
+			_ = f.updateRecord(func(r *record) { r.Xids = with(r.Xids, uuid, xid.Code) }) // checkState reports a failure.
 		}
-		f.saveOrWarn()
 	}
 }
 
 // criticalXid returns the critical error that the GPU has reported, or its card if it is a MIG device.
-func (f *Fleet) criticalXid(g node.GPU) (code uint64, failed bool) {
-	if code, failed = f.saved.Xids[g.UUID]; !failed {
-		code, failed = f.saved.Xids[g.Card()]
+func (r record) criticalXid(g node.GPU) (code uint64, failed bool) {
+	code, failed = r.Xids[g.UUID]
+	if !failed {
+		code, failed = r.Xids[g.Card()]
 	}
 	return code, failed
 }

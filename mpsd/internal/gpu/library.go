@@ -1,5 +1,5 @@
 // Package gpu is mpsd's whole use of NVML: which GPUs there are, what runs on
-// them, their compute modes and their errors. It decides nothing.
+// them, their compute modes and their errors. Every call has a deadline. It decides nothing.
 package gpu
 
 import (
@@ -22,14 +22,23 @@ type Library struct {
 	file    os.FileInfo
 	version string
 
-	// mu guards the rest.
+	deadlines, slowDeadlines deadlines
+
+	// mu guards the rest. It is never held across a call to NVML.
 	mu      sync.Mutex
 	started bool
-	handles map[string]nvml.Device
+	devices map[string]device
 	events  nvml.EventSet
 	watched map[string]bool
-	// instances has the MIG devices of each GPU instance.
-	instances map[instance][]string
+	// instances has, for each card in MIG mode, the MIG devices of each GPU instance by its id.
+	instances map[string]map[uint32][]string
+}
+
+// device is a card or a MIG device.
+type device struct {
+	handle nvml.Device
+	// card is its card's index.
+	card int
 }
 
 // Load chooses the driver for this process.
@@ -45,7 +54,8 @@ func New(install driver.Install, api nvml.Interface) (*Library, error) {
 	}
 	return &Library{
 		Install: install, nvml: api, file: file, version: install.Version(),
-		handles: map[string]nvml.Device{}, watched: map[string]bool{}, instances: map[instance][]string{},
+		deadlines: deadlines{timeout: callTimeout, hung: map[int]int{}}, slowDeadlines: deadlines{timeout: slowTimeout, hung: map[int]int{}},
+		devices: map[string]device{}, watched: map[string]bool{}, instances: map[string]map[uint32][]string{},
 	}, nil
 }
 
@@ -64,16 +74,22 @@ func (l *Library) VersionChanged() bool {
 	return l.Install.Version() != l.version
 }
 
-// NVML returns the library itself, for NVIDIA's CDI generator.
-func (l *Library) NVML() nvml.Interface { return l.nvml }
-
-func (l *Library) startLocked() error {
-	if l.started {
+func (l *Library) start() error {
+	l.mu.Lock()
+	started := l.started
+	l.mu.Unlock()
+	if started {
 		return nil
 	}
 	switch ret := l.nvml.Init(); ret {
 	case nvml.SUCCESS:
+		events, ret := l.nvml.EventSetCreate()
+		l.mu.Lock()
+		defer l.mu.Unlock()
 		l.started = true
+		if ret == nvml.SUCCESS {
+			l.events = events
+		}
 		return nil
 	case nvml.ERROR_DRIVER_NOT_LOADED:
 		return problem.DriverNotLoaded.New("the NVIDIA kernel driver is not loaded")
@@ -87,15 +103,6 @@ func (l *Library) startLocked() error {
 	}
 }
 
-func (l *Library) handle(uuid string) (nvml.Device, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if handle, ok := l.handles[uuid]; ok {
-		return handle, nil
-	}
-	return nil, fmt.Errorf("the node has no %s", uuid)
-}
-
 // Mode is a compute mode, as NVML numbers it.
 type Mode int
 
@@ -104,21 +111,18 @@ const Exclusive = Mode(nvml.COMPUTEMODE_EXCLUSIVE_PROCESS)
 
 // Mode returns a GPU's compute mode.
 func (l *Library) Mode(uuid string) (Mode, error) {
-	handle, err := l.handle(uuid)
-	if err != nil {
-		return 0, err
-	}
-	mode, ret := handle.GetComputeMode()
-	return Mode(mode), check(ret)
+	return onDevice(l, uuid, func(handle nvml.Device) (Mode, error) {
+		mode, ret := handle.GetComputeMode()
+		return Mode(mode), check(ret)
+	})
 }
 
 // SetMode sets a GPU's compute mode.
 func (l *Library) SetMode(uuid string, mode Mode) error {
-	handle, err := l.handle(uuid)
-	if err != nil {
-		return err
-	}
-	return check(handle.SetComputeMode(nvml.ComputeMode(mode)))
+	_, err := onDevice(l, uuid, func(handle nvml.Device) (Mode, error) {
+		return mode, check(handle.SetComputeMode(nvml.ComputeMode(mode)))
+	})
+	return err
 }
 
 func check(ret nvml.Return) error {

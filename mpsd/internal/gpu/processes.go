@@ -20,11 +20,9 @@ type Process struct {
 }
 
 // Processes lists what runs on a GPU. A process that NVML lists more than once is counted once.
-func (l *Library) Processes(uuid string) ([]Process, error) {
-	handle, err := l.handle(uuid)
-	if err != nil {
-		return nil, err
-	}
+func (l *Library) Processes(uuid string) ([]Process, error) { return onDevice(l, uuid, listProcesses) }
+
+func listProcesses(handle nvml.Device) ([]Process, error) {
 	var all []Process
 	for _, source := range []struct {
 		list            func() ([]nvml.ProcessInfo, nvml.Return)
@@ -53,10 +51,8 @@ func (l *Library) Processes(uuid string) ([]Process, error) {
 
 // Busy returns the percentage of recent time in which any kernel ran. MIG devices have no such figure.
 func (l *Library) Busy(uuid string) (int, error) {
-	handle, err := l.handle(uuid)
-	if err != nil {
-		return 0, err
-	}
-	rates, ret := handle.GetUtilizationRates()
-	return int(rates.Gpu), check(ret)
+	return onDevice(l, uuid, func(handle nvml.Device) (int, error) {
+		rates, ret := handle.GetUtilizationRates()
+		return int(rates.Gpu), check(ret)
+	})
 }

@@ -1,7 +1,9 @@
 package gpu
 
 import (
+	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
@@ -20,28 +22,29 @@ type Survey struct {
 // Survey lists the GPUs in NVML's order, which is PCI order. A card that has
 // stopped answering keeps the entries that it had in before.
 func (l *Library) Survey(before node.Node) (Survey, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err := l.startLocked(); err != nil {
+	found, err := within(&l.deadlines, wholeDriver, l.describeDriver)
+	if errors.Is(err, ErrHung) {
+		return Survey{}, problem.DriverHung.New("the driver does not answer (%v)", err)
+	} else if err != nil {
 		return Survey{}, err
 	}
-	version, ret := l.nvml.SystemGetDriverVersion()
-	if ret != nvml.SUCCESS {
-		return Survey{}, fmt.Errorf("read the driver's version: %w", ret)
+	// Side by side, so that several cards that hang take no longer than one.
+	cards, failures := make([][]node.GPU, found.cards), make([]error, found.cards)
+	var surveys sync.WaitGroup
+	for index := range found.cards {
+		surveys.Go(func() {
+			cards[index], failures[index] = within(&l.deadlines, index, func() ([]node.GPU, error) { return l.card(index) })
+		})
 	}
-	count, ret := l.nvml.DeviceGetCount()
-	if ret != nvml.SUCCESS {
-		return Survey{}, fmt.Errorf("count the GPUs: %w", ret)
-	}
-	survey := Survey{Node: node.Node{Driver: node.Driver(version)}, Lost: map[string]error{}}
-	clear(l.instances)
+	surveys.Wait()
+
+	survey := Survey{Node: node.Node{Driver: found.version}, Lost: map[string]error{}}
 	earlier := byCard(before.GPUs)
-	for index := range count {
-		gpus, err := l.cardLocked(index)
-		if err != nil {
+	for index, gpus := range cards {
+		if err := failures[index]; err != nil {
 			// It keeps its place, so that the other cards keep their indexes.
 			gpus = []node.GPU{{UUID: fmt.Sprintf("GPU-unknown-%d", index), Model: "unknown"}}
-			if len(earlier) == count {
+			if len(earlier) == found.cards {
 				gpus = earlier[index]
 			}
 			for _, gpu := range gpus {
@@ -56,6 +59,26 @@ func (l *Library) Survey(before node.Node) (Survey, error) {
 	return survey, nil
 }
 
+type driverInfo struct {
+	version node.Driver
+	cards   int
+}
+
+func (l *Library) describeDriver() (driverInfo, error) {
+	if err := l.start(); err != nil {
+		return driverInfo{}, err
+	}
+	version, ret := l.nvml.SystemGetDriverVersion()
+	if ret != nvml.SUCCESS {
+		return driverInfo{}, fmt.Errorf("read the driver's version: %w", ret)
+	}
+	count, ret := l.nvml.DeviceGetCount()
+	if ret != nvml.SUCCESS {
+		return driverInfo{}, fmt.Errorf("count the GPUs: %w", ret)
+	}
+	return driverInfo{node.Driver(version), count}, nil
+}
+
 func byCard(gpus []node.GPU) [][]node.GPU {
 	var cards [][]node.GPU
 	for i, gpu := range gpus {
@@ -67,8 +90,8 @@ func byCard(gpus []node.GPU) [][]node.GPU {
 	return cards
 }
 
-// cardLocked returns a whole card, or its MIG devices.
-func (l *Library) cardLocked(index int) ([]node.GPU, error) {
+// card returns a whole card, or its MIG devices.
+func (l *Library) card(index int) ([]node.GPU, error) {
 	handle, ret := l.nvml.DeviceGetHandleByIndex(index)
 	if ret != nvml.SUCCESS {
 		return nil, ret
@@ -81,36 +104,37 @@ func (l *Library) cardLocked(index int) ([]node.GPU, error) {
 	if ret != nvml.SUCCESS {
 		return nil, ret
 	}
-	card, err := l.describeLocked(handle, node.GPU{Minor: minor, Capability: fmt.Sprintf("%d.%d", major, revision)})
+	card, err := l.describe(device{handle, index}, node.GPU{Minor: minor, Capability: fmt.Sprintf("%d.%d", major, revision)})
 	// A card in MIG mode may refuse to give its own memory, which isn't needed.
 	if mode, _, ret := handle.GetMigMode(); ret == nvml.SUCCESS && mode == nvml.DEVICE_MIG_ENABLE && card.UUID != "" {
-		l.watchLocked(card.UUID, handle)
-		return l.migDevicesLocked(handle, card)
+		l.watch(card.UUID, handle)
+		return l.migDevices(device{handle, index}, card)
 	}
 	if err != nil {
 		return nil, err
 	}
-	l.watchLocked(card.UUID, handle)
+	l.watch(card.UUID, handle)
 	if cores, ret := handle.GetNumGpuCores(); ret == nvml.SUCCESS {
 		card.SMs = smCount(cores, major, revision)
 	}
 	return []node.GPU{card}, nil
 }
 
-func (l *Library) migDevicesLocked(parent nvml.Device, card node.GPU) ([]node.GPU, error) {
-	slots, ret := parent.GetMaxMigDeviceCount()
+func (l *Library) migDevices(parent device, card node.GPU) ([]node.GPU, error) {
+	slots, ret := parent.handle.GetMaxMigDeviceCount()
 	if ret != nvml.SUCCESS {
 		return nil, ret
 	}
 	var gpus []node.GPU
+	instances := map[uint32][]string{}
 	for slot := range slots {
-		handle, ret := parent.GetMigDeviceHandleByIndex(slot)
+		handle, ret := parent.handle.GetMigDeviceHandleByIndex(slot)
 		if ret == nvml.ERROR_NOT_FOUND || ret == nvml.ERROR_INVALID_ARGUMENT {
 			continue
 		} else if ret != nvml.SUCCESS {
 			return nil, ret
 		}
-		gpu, err := l.describeLocked(handle, node.GPU{Minor: card.Minor, Capability: card.Capability, Parent: card.UUID})
+		gpu, err := l.describe(device{handle, parent.card}, node.GPU{Minor: card.Minor, Capability: card.Capability, Parent: card.UUID})
 		if err != nil {
 			return nil, err
 		}
@@ -118,21 +142,26 @@ func (l *Library) migDevicesLocked(parent nvml.Device, card node.GPU) ([]node.GP
 			gpu.SMs = int(attributes.MultiprocessorCount)
 		}
 		if id, ret := handle.GetGpuInstanceId(); ret == nvml.SUCCESS {
-			key := instance{card.UUID, uint32(id)}
-			l.instances[key] = append(l.instances[key], gpu.UUID)
+			instances[uint32(id)] = append(instances[uint32(id)], gpu.UUID)
 		}
 		gpus = append(gpus, gpu)
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.instances[card.UUID] = instances
 	return gpus, nil
 }
 
-// describeLocked adds what cards and MIG devices both have.
-func (l *Library) describeLocked(handle nvml.Device, gpu node.GPU) (node.GPU, error) {
+// describe adds what cards and MIG devices both have.
+func (l *Library) describe(d device, gpu node.GPU) (node.GPU, error) {
+	handle := d.handle
 	uuid, ret := handle.GetUUID()
 	if ret != nvml.SUCCESS {
 		return gpu, ret
 	}
-	gpu.UUID, l.handles[uuid] = uuid, handle
+	l.mu.Lock()
+	gpu.UUID, l.devices[uuid] = uuid, d
+	l.mu.Unlock()
 	if gpu.Model, ret = handle.GetName(); ret != nvml.SUCCESS {
 		return gpu, ret
 	}

@@ -14,12 +14,6 @@ type Xid struct {
 	Affected []string
 }
 
-// instance is a GPU instance of a card in MIG mode. An error of the whole card has an id that none has.
-type instance struct {
-	card string
-	id   uint32
-}
-
 // These follow the immediate action that NVIDIA's Xid catalogue gives for each code.
 var (
 	restartProgram = []uint64{
@@ -36,45 +30,51 @@ func (x Xid) Critical() bool {
 	return !slices.Contains(slices.Concat(restartProgram, noAction, notices), x.Code)
 }
 
-func (l *Library) watchLocked(card string, handle nvml.Device) {
-	if l.watched[card] {
+func (l *Library) watch(card string, handle nvml.Device) {
+	l.mu.Lock()
+	events, watched := l.events, l.watched[card]
+	l.mu.Unlock()
+	if events == nil || watched {
 		return
 	}
-	if l.events == nil {
-		events, ret := l.nvml.EventSetCreate()
-		if ret != nvml.SUCCESS {
-			return
-		}
-		l.events = events
-	}
-	ret := handle.RegisterEvents(nvml.EventTypeXidCriticalError, l.events)
+	ret := handle.RegisterEvents(nvml.EventTypeXidCriticalError, events)
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.watched[card] = ret == nvml.SUCCESS || ret == nvml.ERROR_NOT_SUPPORTED
 }
 
 // Xids returns the errors reported since the last call.
 func (l *Library) Xids() []Xid {
-	const most = 256 // A failing card can report without end.
+	events, _ := within(&l.deadlines, wholeDriver, l.takeEvents) // The next survey says that the driver hangs.
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.events == nil {
-		return nil
-	}
 	var xids []Xid
-	for range most {
-		event, ret := l.events.Wait(0)
-		if ret != nvml.SUCCESS {
-			break
-		}
-		for uuid, handle := range l.handles {
-			if handle != event.Device { // A failed card may not answer when asked for its UUID.
+	for _, event := range events {
+		for uuid, device := range l.devices {
+			if device.handle != event.Device { // A failed card may not answer when asked for its UUID.
 				continue
 			}
-			affected := l.instances[instance{uuid, event.GpuInstanceId}]
-			if affected == nil {
+			affected := l.instances[uuid][event.GpuInstanceId]
+			if affected == nil { // An error of the whole card has an id that no instance has.
 				affected = []string{uuid}
 			}
 			xids = append(xids, Xid{Card: uuid, Code: event.EventData, Affected: affected})
 		}
 	}
 	return xids
+}
+
+func (l *Library) takeEvents() (taken []nvml.EventData, _ error) {
+	const most = 256 // A failing card can report without end.
+	l.mu.Lock()
+	events := l.events
+	l.mu.Unlock()
+	for events != nil && len(taken) < most {
+		event, ret := events.Wait(0)
+		if ret != nvml.SUCCESS {
+			break
+		}
+		taken = append(taken, event)
+	}
+	return taken, nil
 }

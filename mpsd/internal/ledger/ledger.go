@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"mpshare.dev/mpshare/internal/booking"
-	"mpshare.dev/mpshare/internal/node"
 )
 
 var errOtherBoot = errors.New("written before the last boot")
@@ -24,21 +23,6 @@ var ErrNewer = errors.New("written by a newer mpshare; upgrade again, or drain t
 
 // Ledger is a state directory.
 type Ledger struct{ dir, boot string }
-
-// Node is what mpsd has done to the node's GPUs.
-type Node struct {
-	// Modes has the compute mode to put back, as NVML numbers it, for each GPU whose mode was changed.
-	Modes map[string]int `json:"modes,omitempty"`
-	// DrainAll covers GPUs yet to be found too.
-	DrainAll bool     `json:"drainAll,omitempty"`
-	Drained  []string `json:"drained,omitempty"`
-	// DrainedFor is the cause of an automatic drain of the whole node.
-	DrainedFor string `json:"drainedFor,omitempty"`
-	// Xids has the critical error that each failed card reported.
-	Xids map[string]uint64 `json:"xids,omitempty"`
-	// Seen is the node as last found, for while the driver is closed.
-	Seen node.Node `json:"-"`
-}
 
 // BootID identifies this boot.
 func BootID() (string, error) {
@@ -51,7 +35,6 @@ func In(stateDir, boot string) Ledger { return Ledger{dir: stateDir, boot: boot}
 
 func (l Ledger) holderDir() string            { return filepath.Join(l.dir, "ledger") }
 func (l Ledger) holderPath(key string) string { return filepath.Join(l.holderDir(), key+".json") }
-func (l Ledger) nodePath() string             { return filepath.Join(l.dir, "node.json") }
 
 // Save writes a holder's record.
 func (l Ledger) Save(h Holder) error { return write(l.holderPath(h.Key()), l.boot, storeHolder(h)) }
@@ -100,18 +83,6 @@ func (l Ledger) Holders() ([]Holder, error) {
 
 func wellFormed(shares []booking.Share) bool {
 	return len(shares) > 0 && !slices.ContainsFunc(shares, func(share booking.Share) bool { return len(share.Slices) == 0 })
-}
-
-// SaveNode writes the node's record.
-func (l Ledger) SaveNode(n Node) error { return write(l.nodePath(), l.boot, storeNode(n)) }
-
-// Node reads the node's record, which is empty at the first start of a boot.
-func (l Ledger) Node() (Node, error) {
-	n, err := read[storedNode](l.nodePath(), l.boot)
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, errOtherBoot) {
-		err = nil
-	}
-	return loadNode(n), err
 }
 
 func write[T any](path, boot string, record T) error {

@@ -7,6 +7,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/size"
+	"mpshare.dev/mpshare/internal/text"
 )
 
 // statusCollector makes series of a status.
@@ -22,7 +23,11 @@ type series struct {
 }
 
 func (s series) send(kind prometheus.ValueType, name, help string, value float64) {
-	desc := prometheus.NewDesc("mpshare_"+name, help, nil, s.labels)
+	labels := prometheus.Labels{}
+	for name, value := range s.labels {
+		labels[name] = text.Clean(value) // Tenants choose their names, and people read /metrics on a terminal.
+	}
+	desc := prometheus.NewDesc("mpshare_"+name, help, nil, labels)
 	metric, err := prometheus.NewConstMetric(desc, kind, value)
 	if err != nil {
 		metric = prometheus.NewInvalidMetric(desc, err)
@@ -56,6 +61,14 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	node.flag("ready", "Whether any GPU takes shares.", status.Ready)
 	node.flag("drained", "Whether the whole node is drained.", status.Drained)
 	node.flag("plugin_connected", "Whether the NRI plugin is connected.", status.Plugin.Connected)
+	if shm := status.SharedShm; shm != nil {
+		node.bytes("shared_shm_used_bytes", "What is used of the /dev/shm that all shares have in common.", &shm.UsedMiB)
+		node.bytes("shared_shm_size_bytes", "The size of the /dev/shm that all shares have in common.", &shm.SizeMiB)
+	}
+	for _, finding := range status.AllFindings() {
+		series{out, prometheus.Labels{"code": finding.Code, "severity": string(finding.Severity), "gpu": finding.GPU, "pool": finding.Pool}}.
+			gauge("problem", "A problem that the node has now, by the code that doctor gives it.", 1)
+	}
 
 	indexes := map[string]string{}
 	for _, gpu := range status.GPUs {
@@ -93,6 +106,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 func collectGPU(s series, gpu api.GPUStatus) {
 	s.flag("gpu_ready", "Whether the GPU takes shares.", gpu.Ready)
 	s.flag("gpu_draining", "Whether the operator has drained the GPU.", gpu.Draining)
+	s.flag("gpu_figures_stale", "Whether the GPU can no longer be measured, so that its figures are old.", !gpu.StaleSince.IsZero())
 	s.bytes("gpu_memory_usable_bytes", "Memory that shares can book.", &gpu.Usable)
 	s.bytes("gpu_memory_booked_bytes", "Memory that shares have booked.", &gpu.BookedMiB)
 	s.bytes("gpu_memory_used_bytes", "Memory that processes hold, MPS's server aside.", gpu.UsedMiB)

@@ -34,7 +34,7 @@ var errDaemonExited = errors.New("the MPS control daemon exited")
 
 // launch starts a daemon, and returns it with whether it serves several users.
 func (p *Pool) launch(ctx context.Context, ctl control) (proc.ID, bool, error) {
-	if err := p.prepare(p.install); err != nil {
+	if err := p.prepare(p.host.Install); err != nil {
 		return proc.ID{}, false, err
 	}
 	if p.MultiUser {

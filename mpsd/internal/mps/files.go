@@ -107,9 +107,8 @@ func mountTmpfs(dir, options string) error {
 	}
 	mountMu.Lock()
 	defer mountMu.Unlock()
-	var inner, outer unix.Stat_t
-	if err := errors.Join(unix.Stat(dir, &inner), unix.Stat(filepath.Dir(dir), &outer)); err != nil || inner.Dev != outer.Dev {
-		return err
+	if isMountPoint(dir) {
+		return nil
 	}
 	if err := unix.Mount("mpshare", dir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options); err != nil {
 		return fmt.Errorf("mount a tmpfs on %s: %w", dir, err)
@@ -117,9 +116,14 @@ func mountTmpfs(dir, options string) error {
 	return nil
 }
 
+func isMountPoint(dir string) bool {
+	var inner, outer unix.Stat_t
+	return unix.Stat(dir, &inner) == nil && unix.Stat(filepath.Dir(dir), &outer) == nil && inner.Dev != outer.Dev
+}
+
 // Cleanup removes what pools have in common. Call it when there is none.
 func Cleanup(poolsDir string) {
-	for _, dir := range []string{shmDirIn(poolsDir), logDirIn(poolsDir)} {
+	for _, dir := range []string{ShmDir(poolsDir), logDirIn(poolsDir)} {
 		_ = unix.Unmount(dir, unix.MNT_DETACH) // It may never have been mounted.
 	}
 	removeCgroups()

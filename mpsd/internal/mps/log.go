@@ -93,11 +93,11 @@ func (p *Pool) diagnose(ctx context.Context, ctl control, log string) error {
 
 // silentCause looks for what stops a server before it can log.
 func (p *Pool) silentCause(ctx context.Context, ctl control) error {
-	server, err := p.install.Program(driver.ServerProgram)
+	server, err := p.host.Install.Program(driver.ServerProgram)
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(p.install.CheckCUDA(), searchableByAll(p.pipeDir())); err != nil {
+	if err := cmp.Or(p.host.Install.CheckCUDA(), searchableByAll(p.pipeDir())); err != nil {
 		return err
 	}
 	// The daemon drops a server's standard error, where the dynamic linker speaks. With no daemon to reach, it exits.

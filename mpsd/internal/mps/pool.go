@@ -36,10 +36,18 @@ type State struct {
 // Starting reports whether the pool's first start has yet to work or fail.
 func (s State) Starting() bool { return errors.Is(s.Problem, errStarting) }
 
+// Host is what a pool needs of the node.
+type Host struct {
+	Install driver.Install
+	// HasClients reports whether any process may be using MPS on these GPUs.
+	HasClients func(gpus []string) bool
+	Log        logrus.FieldLogger
+}
+
 // Pool is one control daemon under supervision.
 type Pool struct {
 	Spec
-	install driver.Install
+	host    Host
 	log     logrus.FieldLogger
 	trigger wait.Trigger
 	cancel  context.CancelFunc
@@ -59,15 +67,15 @@ type Pool struct {
 }
 
 // Start starts a pool. Its supervision ends with ctx; its daemon runs until Stop.
-func Start(ctx context.Context, spec Spec, install driver.Install, log logrus.FieldLogger) *Pool {
-	return Found{Spec: spec, multiUser: spec.MultiUser}.Adopt(ctx, install, log)
+func Start(ctx context.Context, spec Spec, host Host) *Pool {
+	return Found{Spec: spec, multiUser: spec.MultiUser}.Adopt(ctx, host)
 }
 
 // Adopt supervises a daemon that is already running.
-func (f Found) Adopt(ctx context.Context, install driver.Install, log logrus.FieldLogger) *Pool {
+func (f Found) Adopt(ctx context.Context, host Host) *Pool {
 	ctx, cancel := context.WithCancel(ctx)
 	p := &Pool{
-		Spec: f.Spec, install: install, log: log.WithField("pool", f.Name()),
+		Spec: f.Spec, host: host, log: host.Log.WithField("pool", f.Name()),
 		trigger: wait.NewTrigger(), cancel: cancel, done: make(chan struct{}), changed: make(chan struct{}),
 		state: State{Problem: errStarting, Daemon: f.daemon, MultiUser: f.multiUser},
 	}
@@ -211,9 +219,9 @@ func (p *Pool) Detach() {
 
 // control looks for the programs each time, as they may be installed after the libraries.
 func (p *Pool) control() (control, error) {
-	program, err := p.install.Program(driver.ControlProgram)
+	program, err := p.host.Install.Program(driver.ControlProgram)
 	dirs := []string{filepath.Dir(program)}
-	if server, err := p.install.Program(driver.ServerProgram); err == nil {
+	if server, err := p.host.Install.Program(driver.ServerProgram); err == nil {
 		dirs = append(dirs, filepath.Dir(server))
 	}
 	return control{program, p.environment(slices.Compact(dirs)...), exchangeTimeout}, err

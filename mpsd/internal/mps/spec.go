@@ -47,10 +47,12 @@ func (s Spec) privateDir() string { return filepath.Join(s.Dir, "own") }
 func (s Spec) libraryDir() string { return filepath.Join(s.Dir, "lib") }
 
 // shmDir is common to all pools, as a container with several MIG devices has only one /dev/shm.
-func (s Spec) shmDir() string { return shmDirIn(filepath.Dir(s.Dir)) }
+func (s Spec) shmDir() string { return ShmDir(filepath.Dir(s.Dir)) }
 
 func logDirIn(poolsDir string) string { return filepath.Join(filepath.Dir(poolsDir), "logs") }
-func shmDirIn(poolsDir string) string { return filepath.Join(filepath.Dir(poolsDir), "shm") }
+
+// ShmDir is where the node has the shared /dev/shm.
+func ShmDir(poolsDir string) string { return filepath.Join(filepath.Dir(poolsDir), "shm") }
 
 // environment is complete in itself: without PATH the daemon can't find its server, and logs nothing.
 func (s Spec) environment(programDirs ...string) []string {

@@ -6,12 +6,15 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/wait"
 )
 
 const (
-	// maxFailures is how many exchanges in a row may fail before the daemon is replaced.
+	// maxFailures is how many exchanges in a row may fail before the daemon counts as unresponsive.
 	maxFailures = 3
 	// A daemon that lasted this long is replaced without delay.
 	stableAfter = 10 * time.Second
@@ -99,8 +102,12 @@ func (p *Pool) runDaemon(ctx context.Context) error {
 		case ctx.Err() != nil || p.terminating.Load() > 0:
 		case errors.Is(err, errTimeout) || errors.Is(err, errNoDaemon):
 			failures++
-			if failures == maxFailures {
-				return fmt.Errorf("%w; it is being replaced", err)
+			if failures >= maxFailures {
+				if !p.servesClients() {
+					return fmt.Errorf("%w; it is being replaced", err)
+				}
+				p.keepUnresponsive(daemon, err)
+				next = healthInterval
 			}
 		default: // Its clients run on.
 			p.update(func(s *State) { s.Problem = err })
@@ -109,4 +116,19 @@ func (p *Pool) runDaemon(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// servesClients reports whether replacing the daemon would end a client. A daemon that misses
+// its deadlines may only be starved of memory or CPU, which is no reason to do that.
+func (p *Pool) servesClients() bool {
+	// An adopted daemon that has never answered has not named its server.
+	server := p.State().Server
+	return (server.PID == 0 || server.Alive()) && p.host.HasClients(p.GPUs)
+}
+
+func (p *Pool) keepUnresponsive(daemon proc.ID, cause error) {
+	_ = daemon.Signal(unix.SIGCONT) // In case a signal has suspended it.
+	kept := problem.MPSNotReady.New("%v, and is kept for the sake of its running clients", cause).
+		WithRemedy("mpsd replaces it once they have ended, and `mpshare drain --force` ends them now")
+	p.update(func(s *State) { s.Problem = kept })
 }

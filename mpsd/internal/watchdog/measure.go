@@ -29,8 +29,10 @@ type Measurement struct {
 	// Busy has the GPUs for which NVML says how busy they are.
 	Busy map[string]int
 
-	view   *fleet.View
-	booked map[ShareID][]booking.Slice
+	// failures has NVML's error for each GPU that is absent from Usage.
+	failures map[string]error
+	view     *fleet.View
+	booked   map[ShareID][]booking.Slice
 }
 
 // Process is a live process on a GPU.
@@ -59,13 +61,17 @@ func In(share ShareID) func(Process) bool {
 
 // measure asks NVML what runs on each GPU, and finds each process's share.
 func (w *Watchdog) measure(view *fleet.View) Measurement {
-	m := Measurement{Usage: map[string][]Process{}, Busy: map[string]int{}, view: view, booked: map[ShareID][]booking.Slice{}}
+	m := Measurement{
+		Usage: map[string][]Process{}, Busy: map[string]int{}, failures: map[string]error{},
+		view: view, booked: map[ShareID][]booking.Slice{},
+	}
 	began := proc.Now()
 	listed := map[string][]gpu.Process{}
 	if driver := w.driverOf(view); driver != nil {
 		for _, g := range view.GPUs {
 			processes, err := driver.Processes(g.UUID)
 			if err != nil {
+				m.failures[g.UUID] = err
 				continue
 			}
 			listed[g.UUID] = processes

@@ -69,13 +69,17 @@ type Watchdog struct {
 	// kills makes one kill of a process that two GPUs' enforcers pick.
 	kills singleflight.Group
 
-	mu     sync.Mutex
-	report Report
+	mu         sync.Mutex
+	report     Report
+	measuredAt map[string]time.Time
 }
 
 // New returns a watchdog that has not measured yet.
 func New(options Options) *Watchdog {
-	return &Watchdog{Options: options, driverOf: driverOf, remeasure: wait.NewTrigger(), report: Report{Overruns: map[ShareID]int{}}}
+	return &Watchdog{
+		Options: options, driverOf: driverOf, remeasure: wait.NewTrigger(),
+		report: Report{Overruns: map[ShareID]int{}}, measuredAt: map[string]time.Time{},
+	}
 }
 
 // Report returns the latest report, which is never changed afterwards.
@@ -83,6 +87,13 @@ func (w *Watchdog) Report() Report {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return Report{w.report.Measurement, maps.Clone(w.report.Overruns), slices.Clone(w.report.Kills)}
+}
+
+// Measured says when a GPU's processes were last listed, and why the latest attempt failed, if it did.
+func (w *Watchdog) Measured(uuid string) (time.Time, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.measuredAt[uuid], w.report.failures[uuid]
 }
 
 // Run measures every second, and at once after a kill, until ctx ends.
@@ -126,6 +137,9 @@ func (w *Watchdog) publish(m Measurement) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.report.Measurement = m
+	for uuid := range m.Usage {
+		w.measuredAt[uuid] = time.Now()
+	}
 	maps.DeleteFunc(w.report.Overruns, func(share ShareID, _ int) bool {
 		_, held := m.booked[share]
 		return !held

@@ -10,6 +10,9 @@ static struct channel kernel = CHANNEL_CLOSED;
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int inits;
 
+// BLOCKED is the kernel module's answer while the fault nvml-hangs is staged.
+enum { BLOCKED = 1000, BLOCKED_POLL_US = 50000 };
+
 // Handles are real addresses: Go's runtime rejects small integers as pointers.
 static long handles[4096];
 
@@ -24,7 +27,16 @@ HIDDEN int unsimulated(const char *function) {
 static nvmlReturn_t nvml_vrequest(char *reply, const char *format, va_list args) {
 	if (!inits)
 		return NVML_ERROR_UNINITIALIZED;
-	int code = vrequest(&kernel, reply, format, args);
+	int code;
+	// It waits without the channel's lock, so that calls for other GPUs go on.
+	do {
+		va_list again;
+		va_copy(again, args);
+		code = vrequest(&kernel, reply, format, again);
+		va_end(again);
+		if (code == BLOCKED)
+			usleep(BLOCKED_POLL_US);
+	} while (code == BLOCKED);
 	return code == CHANNEL_BROKEN ? NVML_ERROR_DRIVER_NOT_LOADED : code;
 }
 

@@ -26,13 +26,17 @@ const (
 	processMemoryUnknown = "process-memory-unknown"
 	memoryUnsupported    = "memory-unsupported"
 	modeRefused          = "mode-refused"
+	modeReset            = "mode-reset"
+	nvmlHangs            = "nvml-hangs"
+	processListFails     = "process-list-fails"
 )
 
 // FaultNames lists the faults that can be staged.
 func FaultNames() []string {
 	return []string{
 		serverFails, serverSilent, serverHangs, serverSlow, serverFault, gpuLost, xidRaised,
-		notLoaded, versionMismatch, noDevice, processMemoryUnknown, memoryUnsupported, modeRefused,
+		notLoaded, versionMismatch, noDevice, processMemoryUnknown, memoryUnsupported, modeRefused, modeReset,
+		nvmlHangs, processListFails,
 	}
 }
 
@@ -112,7 +116,7 @@ func (k *kernel) stage(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 	for _, d := range targets {
 		k.trigger(f.Name, args.Int(1), d)
 	}
-	if f.Name != xidRaised && f.Name != serverFault {
+	if !slices.Contains([]string{xidRaised, serverFault, modeReset}, f.Name) {
 		k.faults = append(k.faults, f)
 	}
 	return nil, nil
@@ -123,6 +127,8 @@ func (k *kernel) trigger(name string, xid int, d *Device) {
 	switch name {
 	case xidRaised:
 		k.raise(xid, d)
+	case modeReset:
+		d.mode = modeDefault
 	case gpuLost:
 		k.raise(xidOffTheBus, d.card)
 		fallthrough

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"mpshare.dev/mpshare/tests/simulator/internal/wire"
@@ -16,6 +17,9 @@ var (
 	nvmlTimeout         = &wire.Error{Code: 10}
 	nvmlGPUIsLost       = &wire.Error{Code: 15}
 	nvmlVersionMismatch = &wire.Error{Code: 18}
+	nvmlUnknown         = &wire.Error{Code: 999}
+	// nvmlBlocked is no code of NVML's: the library asks again until it gets another, so its caller hangs.
+	nvmlBlocked = &wire.Error{Code: 1000}
 )
 
 const (
@@ -27,6 +31,7 @@ const (
 var modeNames = map[int]string{modeDefault: "DEFAULT", modeProhibited: "PROHIBITED", modeExclusive: "EXCLUSIVE_PROCESS"}
 
 func (k *kernel) nvmlInit(s *session, _ wire.Words) (wire.Words, *wire.Error) {
+	k.wait(s, forever, func() bool { return !k.staged(nvmlHangs) })
 	switch {
 	case k.staged(notLoaded):
 		return nil, nvmlDriverNotLoaded
@@ -46,12 +51,18 @@ func (k *kernel) detected() Hardware {
 }
 
 func (k *kernel) count(*session, wire.Words) (wire.Words, *wire.Error) {
+	if k.staged(nvmlHangs) {
+		return nil, nvmlBlocked
+	}
 	return wire.Numbers(len(k.detected().cards())), nil
 }
 
 func (k *kernel) handleOf(d *Device, missing *wire.Error) (wire.Words, *wire.Error) {
 	if d == nil {
 		return nil, missing
+	}
+	if k.staged(nvmlHangs, d) {
+		return nil, nvmlBlocked
 	}
 	if k.staged(gpuLost, d) {
 		return nil, nvmlGPUIsLost
@@ -86,7 +97,11 @@ func (k *kernel) query(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 	if err != nil {
 		return nil, err
 	}
-	switch property := args.At(1); property {
+	property := args.At(1)
+	if strings.HasSuffix(property, "-processes") && k.staged(processListFails, d) {
+		return nil, nvmlUnknown
+	}
+	switch property {
 	case "uuid":
 		return wire.Words{d.UUID}, nil
 	case "name":
