@@ -26,6 +26,22 @@ groups:
           summary: GPU {{ $labels.gpu }} on {{ $labels.instance }} takes no shares.
           description: Run `mpshare doctor` there.
 
+      - alert: MpshareProblem
+        expr: mpshare_problem{severity="failure"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: '{{ $labels.instance }} has the problem {{ $labels.code }}.'
+          description: '`mpshare doctor` there gives its cause and its remedy.'
+
+      - alert: MpshareWarning
+        expr: mpshare_problem{code=~"compute-mode-reset|shared-shm-full", severity="warning"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has the warning {{ $labels.code }}.'
+          description: '`mpshare doctor` there gives its cause and its remedy.'
+
       # A host that runs only podman, Docker or Nomad has never had the plugin.
       - alert: MpsharePluginDisconnected
         expr: mpshare_plugin_connected == 0 and max_over_time(mpshare_plugin_connected[1d]) == 1

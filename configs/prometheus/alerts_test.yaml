@@ -52,6 +52,29 @@ tests:
               summary: GPU 0 on a takes no shares.
               description: Run `mpshare doctor` there.
 
+  - name: a problem that lasts is raised by its code
+    input_series:
+      - {series: 'mpshare_problem{instance="a", code="gpu-unmeasured", severity="failure", gpu="1"}', values: 1x30}
+      - {series: 'mpshare_problem{instance="a", code="shared-shm-full", severity="warning"}', values: 1x30}
+      - {series: 'mpshare_problem{instance="a", code="gpu-in-use", severity="warning", gpu="0"}', values: 1x30}
+      - {series: 'mpshare_problem{instance="b", code="mps-not-ready", severity="failure"}', values: 1 stale}
+    alert_rule_test:
+      - {alertname: MpshareProblem, eval_time: 4m}
+      - alertname: MpshareProblem
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, code: gpu-unmeasured, gpu: "1"}
+            exp_annotations:
+              summary: a has the problem gpu-unmeasured.
+              description: '`mpshare doctor` there gives its cause and its remedy.'
+      - alertname: MpshareWarning
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, code: shared-shm-full}
+            exp_annotations:
+              summary: a has the warning shared-shm-full.
+              description: '`mpshare doctor` there gives its cause and its remedy.'
+
   - name: a host that never had the plugin stays quiet
     input_series:
       - {series: 'mpshare_plugin_connected{instance="a"}', values: 1 0x30}
