@@ -87,7 +87,7 @@ var breakages = map[string][]breakage{
 		{"the state directory closed", script("chmod 700 /run/mpshare", "chmod 711 /run/mpshare"), []string{"mps-not-ready"}},
 		{"the state directory read-only", script("mount --rbind /run/mpshare /run/mpshare && mount -o remount,bind,ro /run/mpshare",
 			"mount -o remount,bind,rw /run/mpshare"), []string{"state-unwritable"}},
-		{"/run full", script("mount -o remount,size=$(df --output=used -k /run | tail -1 | xargs)k /run", "mount -o remount,size=50% /run"),
+		{"/run full", script("mount -o remount,size=64m /run; ! cat /dev/zero >/run/filler", "rm /run/filler"),
 			[]string{"state-unwritable"}},
 		{"a drain", script("mpshare drain", "mpshare drain --undo"), []string{"gpu-drained"}},
 	},
