@@ -32,6 +32,10 @@ type GPU struct {
 	// Foreign is the memory that processes outside any share hold.
 	Foreign size.MiB `json:"foreignMiB"`
 	Booked  Load     `json:"booked"`
+	// ClientLimit is how many clients its MPS server takes. It is 0 where no live node has said.
+	ClientLimit int `json:"clientLimit,omitempty"`
+	// ExtraClients counts its MPS clients beyond the one that each share has booked.
+	ExtraClients int `json:"extraClients,omitempty"`
 }
 
 // UnusableCode is a reason why mpshare never uses a GPU.

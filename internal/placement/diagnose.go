@@ -12,7 +12,7 @@ import (
 func (p *placer) diagnose(now scenario, result outcome) *refusal.Error {
 	closedFor := p.reasonsClosed()
 	isEmpty := len(closedFor) == 0 && !slices.ContainsFunc(p.gpus, func(g booking.GPU) bool {
-		return g.Booked != booking.Load{} || g.Foreign > 0
+		return g.Booked != booking.Load{} || g.Foreign > 0 || g.ExtraClients > 0
 	})
 	fitsEmpty := func(in scenario) outcome {
 		if isEmpty && in.quota == now.quota {

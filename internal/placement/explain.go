@@ -178,6 +178,8 @@ func (p *placer) noCapacity(now scenario) *refusal.Error {
 	case free.Memory < r.memory[closest] && g.Foreign > 0:
 		aside = fmt.Sprintf(", where processes outside any share hold %s", g.Foreign)
 	case free.Memory < r.memory[closest]:
+	case free.Shares == 0 && g.Booked.Shares < MaxShares:
+		aside = fmt.Sprintf(", but %d MPS clients run or are booked there, which is MPS's limit", g.Booked.Shares+g.ExtraClients)
 	case free.Shares == 0:
 		aside = fmt.Sprintf(", but it has %d shares, which is MPS's limit", MaxShares)
 	default:

@@ -4,6 +4,7 @@
 package placement
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"regexp"
@@ -15,8 +16,21 @@ import (
 	"mpshare.dev/mpshare/internal/request"
 )
 
-// MaxShares is how many shares one GPU takes, as MPS takes that many clients.
+// MaxShares is how many shares one GPU takes, as MPS takes that many clients on every driver.
 const MaxShares = 48
+
+// ClientLimit is how many clients MPS takes on one GPU.
+func ClientLimit(driver node.Driver) int {
+	if driver.Branch() >= 590 {
+		return 60
+	}
+	return MaxShares
+}
+
+// FreeSlots is how many more shares a GPU takes. Each needs room for one MPS client, whether it has one yet or not.
+func FreeSlots(g booking.GPU) int {
+	return max(min(MaxShares, cmp.Or(g.ClientLimit, MaxShares)-g.ExtraClients)-g.Booked.Shares, 0)
+}
 
 // Layout returns a node's GPUs with nothing booked.
 func Layout(n node.Node, cfg config.Config) []booking.GPU {

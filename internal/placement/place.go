@@ -80,7 +80,7 @@ func newPlacer(gpus []booking.GPU, cfg config.Config, ask Ask) *placer {
 
 // scenario is the node as it is, or as it might be.
 type scenario struct {
-	// empty takes away every booking, and the memory that other processes hold.
+	// empty takes away every booking, and the memory and client slots that other processes hold.
 	empty bool
 	// reopened lists the reasons for closing a GPU that are overlooked.
 	reopened []refusal.Reason
@@ -125,8 +125,9 @@ func (p *placer) free(in scenario) []booking.Load {
 		free := booking.Load{Memory: g.Usable, Compute: p.cfg.ComputeBudget(), Shares: MaxShares}
 		if !in.empty {
 			free = free.Minus(g.Booked).Minus(booking.Load{Memory: g.Foreign})
+			free.Shares = FreeSlots(g)
 		}
-		room[i] = booking.Load{Memory: max(free.Memory, 0), Compute: max(free.Compute, 0), Shares: max(free.Shares, 0)}
+		room[i] = booking.Load{Memory: max(free.Memory, 0), Compute: max(free.Compute, 0), Shares: free.Shares}
 	}
 	return room
 }

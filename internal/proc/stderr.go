@@ -13,7 +13,19 @@ import (
 //
 // A tenant chooses what that descriptor is, and we are root. So only an unnamed
 // pipe, a pseudo-terminal, or a FIFO that the process itself can write to is opened.
+// Even a look at it blocks on a stalled FUSE or NFS mount, so the line is given up after a moment.
 func (id ID) WriteStderr(line string) bool {
+	if stderrCalls.stuck.Load() >= maxStuckWrites {
+		return false
+	}
+	written, _ := within(&stderrCalls, id.PID, func() (bool, error) { return id.writeStderr(line), nil })
+	return written
+}
+
+// maxStuckWrites bounds the threads that a stalled mount keeps, as they outlast the processes that were written to.
+const maxStuckWrites = 128
+
+func (id ID) writeStderr(line string) bool {
 	link := fmt.Sprintf("/proc/%d/fd/2", id.PID)
 	pinned, err := unix.Open(link, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err != nil {

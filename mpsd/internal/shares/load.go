@@ -4,17 +4,22 @@ import (
 	"maps"
 
 	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
-// Outsider is memory that a process in no share holds, and that so can't be booked.
+// Outsider is what a process holds outside every booking, and that so can't be booked.
 type Outsider struct {
 	Process proc.ID
 	GPU     string
 	Memory  size.MiB
+	// Client means that it takes one of the GPU's MPS client slots.
+	Client bool
+	// InShare means that it is a share's second or later client. Its Memory is then 0, as only its slot is not booked.
+	InShare bool
 }
 
 // SetOutsiders takes the watchdog's latest list, unless the ledger is being rebuilt: until then, shares look like outsiders.
@@ -50,8 +55,12 @@ func (r *Registry) gpusLocked(view *fleet.View, h ledger.Holder) []booking.GPU {
 			}
 		}
 	}
+	extraClients := map[string]int{}
 	for _, outsider := range r.outsiders {
 		foreign[outsider.GPU] += outsider.Memory
+		if outsider.Client {
+			extraClients[outsider.GPU]++
+		}
 	}
 	gpus := make([]booking.GPU, len(view.GPUs))
 	for i, g := range view.GPUs {
@@ -60,6 +69,7 @@ func (r *Registry) gpusLocked(view *fleet.View, h ledger.Holder) []booking.GPU {
 			gpus[i].Closed = startRefusal(g, h.Kind)
 		}
 		gpus[i].Booked, gpus[i].Foreign = booked[g.UUID], foreign[g.UUID]
+		gpus[i].ClientLimit, gpus[i].ExtraClients = placement.ClientLimit(view.Driver), extraClients[g.UUID]
 	}
 	return gpus
 }
