@@ -1,20 +1,16 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
 
 	"mpshare.dev/mpshare/internal/text"
+	"mpshare.dev/mpshare/internal/text/printable"
 )
 
 // format is the value of an -o flag.
@@ -46,34 +42,16 @@ func formatFlag(cmd *cobra.Command) *format {
 
 // printData writes a value as JSON or YAML.
 func printData[T any](out io.Writer, f format, value T) error {
-	data, err := json.MarshalIndent(value, "", "  ")
-	data = append(escapeUnprintable(data, f), '\n')
-	if err == nil && f == formatYAML {
-		data, err = yaml.JSONToYAML(data)
+	encode := printable.JSON[T]
+	if f == formatYAML {
+		encode = printable.YAML[T]
 	}
+	data, err := encode(value)
 	if err != nil {
 		return err
 	}
 	_, err = out.Write(data)
 	return err
-}
-
-// escapeUnprintable adds to what JSON escapes: DEL, C1 controls and direction marks, which terminals act on and YAML rejects.
-func escapeUnprintable(data []byte, f format) []byte {
-	var escaped []byte
-	for _, r := range string(data) {
-		switch high, low := utf16.EncodeRune(r); {
-		case r == '\n' || unicode.IsGraphic(r):
-			escaped = utf8.AppendRune(escaped, r)
-		case r <= 0xffff:
-			escaped = fmt.Appendf(escaped, `\u%04x`, r)
-		case f == formatYAML:
-			escaped = fmt.Appendf(escaped, `\U%08x`, r)
-		default:
-			escaped = fmt.Appendf(escaped, `\u%04x\u%04x`, high, low)
-		}
-	}
-	return escaped
 }
 
 // formatRows lines up rows in columns. A cell stays text, whoever wrote it.

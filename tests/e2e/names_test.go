@@ -23,9 +23,11 @@ func TestNamesStayText(t *testing.T) {
 		pod     = "pod\"} 1\nFORGED\x1b[9m\a\x7f\u009b\u202e\\"
 		process = "\"\nFORGED\x1b[9m"
 		run     = "run" + process + "\xff"
+		// YAML needs no quotes for the first of these. Both are the same text once they are cleaned.
+		override, spelledOut = "a\u202eb", `a\u202eb`
 	)
 	assertText := func(t assert.TestingT, where, output string) {
-		for _, control := range []string{"\nFORGED", "\x1b[9m", "\a", "\u202e"} {
+		for _, control := range []string{"\nFORGED", "\x1b[9m", "\a", "\x7f", "\u009b", "\u202e"} {
 			assert.NotContains(t, output, control, where)
 		}
 	}
@@ -42,6 +44,9 @@ func TestNamesStayText(t *testing.T) {
 		app.Exec("env", "-u", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "/host/"+process, "--alloc", "2Gi", "--hold", "inf")
 		app.AwaitLog("mpshare: overrun: ")
 		startHostJob(t, n, "mpshare", "run", "--memory=1Gi", "--name", run, "gpu-client", "--hold", "inf").await("allocated=")
+		for _, name := range []string{override, spelledOut} {
+			askingPod(n, name, "memory=1Gi").RunEventually(harness.Container{})
+		}
 		refused := n.Exec("mpshare", "run", "--memory=400Gi", "--name", run, "true")
 		awaitDiagnosis(n, 0, "gpu-in-use", "process-outside-shares")
 
@@ -67,12 +72,16 @@ func TestNamesStayText(t *testing.T) {
 		for _, format := range []string{"json", "yaml"} {
 			var status api.Status
 			data := n.Must("mpshare", "status", "-o", format)
-			assert.NotContains(t, data, "\x1b")
+			assertText(t, "status -o "+format, data)
+			assertText(t, "doctor -o "+format, n.Must("mpshare", "doctor", "-o", format))
 			require.NoError(t, yaml.Unmarshal([]byte(data), &status))
-			assert.Len(t, shareOf(status, pod).GPUs, 1, format)
+			for _, name := range []string{pod, override, spelledOut} {
+				assert.Len(t, shareOf(status, name).GPUs, 1, "%s: %q", format, name)
+			}
 		}
 
 		_, scrape := httpGet(t, mpsdURL+"/metrics")
+		assertText(t, "/metrics", scrape)
 		parser := expfmt.NewTextParser(model.UTF8Validation)
 		families, err := parser.TextToMetricFamilies(strings.NewReader(scrape))
 		require.NoError(t, err)
@@ -84,6 +93,8 @@ func TestNamesStayText(t *testing.T) {
 				}
 			}
 		}
-		assert.ElementsMatch(t, []string{pod, strings.ToValidUTF8(run, "\ufffd")}, names)
+		assert.ElementsMatch(t, []string{
+			`pod"} 1\nFORGED\x1b[9m\a\x7f\u009b\u202e\`, `run"\nFORGED\x1b[9m` + "\ufffd", spelledOut, spelledOut,
+		}, names)
 	})
 }
