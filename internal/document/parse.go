@@ -11,27 +11,72 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
+var errSyntax = errors.New("neither YAML nor JSON")
+
 // Each calls visit with every document in data that is not empty, in order.
 func Each(data []byte, limit Limit, visit func(Value) error) error {
-	if len(data) > limit.bytes() {
-		return limit.passed()
-	}
-	data, err := toUTF8(data)
+	data, err := decodeText(data, limit)
 	if err != nil {
 		return err
 	}
 	if isJSON(data) {
 		return eachJSON(data, visit)
 	}
+	return eachYAML(bytes.NewReader(data), data, limit, visit)
+}
+
+// Collect joins what read makes of each document in data. So that memory stays small, read may get a
+// Kubernetes List as several, each with its kind and some of its items. It may get a document twice.
+func Collect[T any](data []byte, limit Limit, read func(Value) ([]T, error)) ([]T, error) {
+	return collect(data, limit, pieceBytes, read)
+}
+
+func collect[T any](data []byte, limit Limit, pieceSize int, read func(Value) ([]T, error)) ([]T, error) {
+	data, err := decodeText(data, limit)
+	if err != nil {
+		return nil, err
+	}
+	var all []T
+	visit := func(v Value) error {
+		some, err := read(v)
+		all = append(all, some...)
+		return err
+	}
+	if isJSON(data) {
+		err = eachJSONItem(data, visit)
+		return all, err
+	}
+	err = eachYAML(breakLists(data, pieceSize), data, limit, visit)
+	if errors.Is(err, errSyntax) { // A break inside a quoted string may be the cause. If not, the error must name the file's own line.
+		all = nil
+		err = eachYAML(bytes.NewReader(data), data, limit, visit)
+	}
+	return all, err
+}
+
+func decodeText(data []byte, limit Limit) ([]byte, error) {
+	if len(data) > limit.bytes() {
+		return nil, limit.passed()
+	}
+	return toUTF8(data)
+}
+
+// eachYAML parses stream, which is data with or without listBreaks.
+func eachYAML(stream io.Reader, data []byte, limit Limit, visit func(Value) error) error {
 	aliases := expansion{limit: limit, total: len(data), sizes: map[*yaml.Node]int{}}
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	decoder := yaml.NewDecoder(stream)
+	addedLines := 0
 	for {
 		var root yaml.Node
 		if err := decoder.Decode(&root); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("neither YAML nor JSON: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
+			return fmt.Errorf("%w: %s%s", errSyntax, strings.TrimPrefix(err.Error(), "yaml: "), likelyCause(data))
 		}
+		if root.Content[0].Tag == pieceTag {
+			addedLines += listBreakLines
+		}
+		moveUp(&root, addedLines)
 		if _, err := aliases.measure(&root); err != nil {
 			return err
 		}

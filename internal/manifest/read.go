@@ -37,11 +37,15 @@ func Load(paths []string, stdin io.Reader) ([]*Object, error) {
 
 // Parse reads every object in one file's content.
 func Parse(file string, data []byte) ([]*Object, error) {
-	r := reader{file: file}
-	if err := document.Each(data, fileLimit, func(v document.Value) error { return r.read(v, "") }); err != nil {
+	objects, err := document.Collect(data, fileLimit, func(v document.Value) ([]*Object, error) {
+		r := reader{file: file}
+		err := r.read(v, "")
+		return r.objects, err
+	})
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
 	}
-	return r.objects, nil
+	return objects, nil
 }
 
 type reader struct {
