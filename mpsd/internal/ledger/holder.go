@@ -8,6 +8,7 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/internal/size"
 )
 
 // PendingTimeout is how long a booking lasts without a process. Its gate comes within seconds.
@@ -42,6 +43,10 @@ type Container struct {
 	Process proc.ID `json:"process"`
 	// Cgroup is empty for a plain process, which has none of its own.
 	Cgroup string `json:"cgroup,omitempty"`
+	// Reserve is the config's reserveMemory when it started, or 0 if that is not known.
+	Reserve size.MiB `json:"reserveMiB,omitempty"`
+	// Evicted says why mpsd has begun to stop it. The next mpsd goes on with that.
+	Evicted api.Cause `json:"evicted,omitempty"`
 }
 
 // State is where a holder is in its life. Its value says so in a log line.
