@@ -36,7 +36,7 @@ resources:
   nri:
     requests: {cpu: 10m, memory: 32Mi}
   agent:
-    requests: {cpu: 5m, memory: 32Mi}
+    requests: {cpu: 5m, memory: 48Mi}
 
 log:
   level: info
@@ -68,7 +68,7 @@ scheduler:
   # In mode totals, how long a node may refuse a pod before it is moved. Empty means that it stays.
   evictAfter: 1m
   resources:
-    requests: {cpu: 10m, memory: 48Mi}
+    requests: {cpu: 10m, memory: 64Mi}
   webhook:
     # A cluster needs only one webhook. Set this to false in any other release.
     enabled: true

@@ -147,7 +147,7 @@ func TestDRA(t *testing.T) {
 		c.step("restarts lose nothing", func(t *testing.T, c cluster) { restarts(t, c, agent, webhook) })
 		c.step("a job, with an overrun", func(t *testing.T, c cluster) {
 			p := newPod("batch", "memory=4Gi")
-			p.Spec.Containers[0].Command = []string{"sh", "-c", "gpu-client --alloc 3Gi --hold 2m & gpu-client --alloc 3Gi --hold 2m & wait"}
+			p.Spec.Containers[0].Command = []string{"sh", "-c", strings.Repeat("gpu-client --alloc 3Gi --hold 2m & ", 2) + "wait"}
 			c.apply(workload("Job", p, ""))
 			c.awaitEvent("batch-", "ShareOverrun", "ended process")
 		})
@@ -307,7 +307,8 @@ func claimPod(name, claim string) string {
 
 func claimByHand(t *testing.T, c cluster) {
 	const claim = `{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": %q},
-		"spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "mpshare.dev", "capacity": {"requests": {%s}}}}]}}}`
+		"spec": {"devices": {"requests": [{"name": "gpu",
+			"exactly": {"deviceClassName": "mpshare.dev", "capacity": {"requests": {%s}}}}]}}}`
 	c.apply(fmt.Sprintf(claim, "part", `"memory": "4G", "compute": "25"`), claimPod("first", "part"), claimPod("second", "part"),
 		fmt.Sprintf(claim, "whole", ""), claimPod("whole", "whole"))
 	c.awaitPods(3, 0)

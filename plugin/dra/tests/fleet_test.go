@@ -117,7 +117,7 @@ func (c cluster) schedule(namespace string, pods []corev1.Pod) (placed int, rate
 	})
 	var times []time.Time
 	for _, p := range list[corev1.Pod](c, "pods", "-n", namespace, "--field-selector=spec.nodeName!=") {
-		i := slices.IndexFunc(p.Status.Conditions, func(condition corev1.PodCondition) bool { return condition.Type == corev1.PodScheduled })
+		i := slices.IndexFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodScheduled })
 		times = append(times, p.Status.Conditions[i].LastTransitionTime.Time)
 	}
 	took := slices.MaxFunc(times, time.Time.Compare).Sub(slices.MinFunc(times, time.Time.Compare)) + time.Second // They are whole seconds.

@@ -25,7 +25,8 @@ func Selectors(mode kube.Mode) map[client.Object]cache.ByObject {
 		selector, _ := labels.Parse(label) // Our own labels are well formed.
 		return selector
 	}
-	kinds := map[client.Object]cache.ByObject{&corev1.Pod{}: {Label: has(api.ModeLabel), Field: fields.ParseSelectorOrDie(kube.PendingPods)}}
+	kinds := map[client.Object]cache.ByObject{}
+	kinds[&corev1.Pod{}] = cache.ByObject{Label: has(api.ModeLabel), Field: fields.ParseSelectorOrDie(kube.PendingPods)}
 	if mode == kube.Totals {
 		kinds[&corev1.Node{}] = cache.ByObject{Label: has(inventory.LayoutLabel)}
 		return kinds

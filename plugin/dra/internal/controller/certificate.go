@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -29,46 +30,50 @@ const (
 )
 
 // certificate is the webhook's own. The leader keeps it in a Secret, which the chart creates empty, and every replica loads it
-// from there. Both poll: an informer would need the right to list, and the chart grants get and update on one name.
+// from there. They poll: an informer would need the right to list, and the chart grants get and update on one name.
 type certificate struct {
 	Options
 	client  client.Client
+	elected <-chan struct{}
 	log     logrus.FieldLogger
 	current atomic.Pointer[tls.Certificate]
 }
 
-func (c *certificate) keepRenewed(ctx context.Context) error {
+// start waits for the first certificate, and reports whether ctx lasted.
+func (c *certificate) start(ctx context.Context) bool {
 	var failures service.ErrorLog
-	for delay := time.Duration(0); wait.Sleep(ctx, delay); delay = refreshEvery {
-		failures.Warn(c.log, c.renew(ctx), "can't renew the certificate")
-	}
-	return nil
-}
-
-// startLoading waits for the first certificate, and reports whether ctx lasted.
-func (c *certificate) startLoading(ctx context.Context) bool {
-	var failures service.ErrorLog
-	for err := c.load(ctx); err != nil && wait.Sleep(ctx, time.Second); err = c.load(ctx) {
+	for err := c.refresh(ctx); err != nil && wait.Sleep(ctx, time.Second); err = c.refresh(ctx) {
 		failures.Warn(c.log, err, "waiting for a certificate")
 	}
 	go func() {
 		for wait.Sleep(ctx, refreshEvery) {
-			failures.Warn(c.log, c.load(ctx), "can't reload the certificate")
+			failures.Warn(c.log, c.refresh(ctx), "can't refresh the certificate")
 		}
 	}()
 	return ctx.Err() == nil
 }
 
-// load takes the Secret's certificate into use, once the API server trusts it.
-func (c *certificate) load(ctx context.Context) error {
+// refresh takes the Secret's certificate into use, once the API server trusts it.
+func (c *certificate) refresh(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, refreshEvery)
 	defer cancel()
-	secret, configuration, err := c.read(ctx)
+	secret, configuration := &corev1.Secret{}, &registrationv1.MutatingWebhookConfiguration{}
+	err := errors.Join(c.client.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: c.Secret}, secret),
+		c.client.Get(ctx, client.ObjectKey{Name: c.Configuration}, configuration))
 	if err != nil {
 		return err
+	} else if len(configuration.Webhooks) == 0 {
+		return fmt.Errorf("%s has no webhooks; install the chart again", c.Configuration)
+	}
+	select {
+	case <-c.elected:
+		if err := c.renew(ctx, secret, configuration); err != nil {
+			return err
+		}
+	default:
 	}
 	pair, err := keyPair(secret)
-	if err != nil || !bytes.Contains(configuration.Webhooks[0].ClientConfig.CABundle, secret.Data[corev1.TLSCertKey]) {
+	if err != nil || !bytes.Equal(configuration.Webhooks[0].ClientConfig.CABundle, secret.Data[bundleKey]) {
 		return fmt.Errorf("the leader has yet to put a trusted certificate in Secret %s", c.Secret)
 	}
 	c.current.Store(&pair)
@@ -76,13 +81,7 @@ func (c *certificate) load(ctx context.Context) error {
 }
 
 // renew makes a certificate if there is no good one, and has the API server trust it.
-func (c *certificate) renew(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, refreshEvery)
-	defer cancel()
-	secret, configuration, err := c.read(ctx)
-	if err != nil {
-		return err
-	}
+func (c *certificate) renew(ctx context.Context, secret *corev1.Secret, configuration *registrationv1.MutatingWebhookConfiguration) error {
 	host := hostOf(configuration.Webhooks[0].ClientConfig)
 	pair, err := keyPair(secret)
 	if err != nil || pair.Leaf.VerifyHostname(host) != nil || time.Until(pair.Leaf.NotAfter) < renewWithin {
@@ -99,9 +98,6 @@ func (c *certificate) renew(ctx context.Context) error {
 			return fmt.Errorf("store the webhook's certificate: %w", err)
 		}
 	}
-	if !bytes.Contains(secret.Data[bundleKey], secret.Data[corev1.TLSCertKey]) { // Someone has put in their own.
-		secret.Data[bundleKey] = slices.Concat(secret.Data[bundleKey], secret.Data[corev1.TLSCertKey])
-	}
 	stale := false
 	for i := range configuration.Webhooks {
 		hook := &configuration.Webhooks[i].ClientConfig
@@ -112,20 +108,6 @@ func (c *certificate) renew(ctx context.Context) error {
 		return nil
 	}
 	return c.client.Update(ctx, configuration)
-}
-
-func (c *certificate) read(ctx context.Context) (*corev1.Secret, *registrationv1.MutatingWebhookConfiguration, error) {
-	secret, configuration := &corev1.Secret{}, &registrationv1.MutatingWebhookConfiguration{}
-	if err := c.client.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: c.Secret}, secret); err != nil {
-		return nil, nil, fmt.Errorf("read the webhook's certificate: %w", err)
-	}
-	if err := c.client.Get(ctx, client.ObjectKey{Name: c.Configuration}, configuration); err != nil {
-		return nil, nil, fmt.Errorf("read the webhook's configuration: %w", err)
-	}
-	if len(configuration.Webhooks) == 0 {
-		return nil, nil, fmt.Errorf("%s has no webhooks; install the chart again", c.Configuration)
-	}
-	return secret, configuration, nil
 }
 
 func keyPair(secret *corev1.Secret) (tls.Certificate, error) {

@@ -14,12 +14,20 @@ import (
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
+// asLeader returns another replica, which has been elected.
+func asLeader(c *certificate) *certificate {
+	elected := make(chan struct{})
+	close(elected)
+	return &certificate{Options: c.Options, client: c.client, elected: elected}
+}
+
 func TestCertificate(t *testing.T) {
 	const host = "webhook.team.svc"
 	start := func(f *fixture, data map[string][]byte) (c *certificate, secret *corev1.Secret, requireTrusted func()) {
 		secret = &corev1.Secret{ObjectMeta: meta("keys"), Data: data}
 		hook := registrationv1.MutatingWebhook{}
-		hook.ClientConfig.Service, hook.ClientConfig.CABundle = &registrationv1.ServiceReference{Name: "webhook", Namespace: "team"}, data["ca.crt"]
+		hook.ClientConfig.Service = &registrationv1.ServiceReference{Name: "webhook", Namespace: "team"}
+		hook.ClientConfig.CABundle = data["ca.crt"]
 		configuration := &registrationv1.MutatingWebhookConfiguration{
 			ObjectMeta: metav1.ObjectMeta{Name: "hooks"}, Webhooks: []registrationv1.MutatingWebhook{hook, hook},
 		}
@@ -37,24 +45,24 @@ func TestCertificate(t *testing.T) {
 	}
 	run(t, "a replica waits for the leader to make one", kube.DRA, func(t *testing.T, f *fixture) {
 		c, _, requireTrusted := start(f, nil)
-		require.ErrorContains(t, c.load(t.Context()), "the leader has yet to")
-		require.NoError(t, c.renew(t.Context()))
-		require.NoError(t, c.load(t.Context()))
+		require.ErrorContains(t, c.refresh(t.Context()), "the leader has yet to")
+		require.NoError(t, asLeader(c).refresh(t.Context()))
+		require.NoError(t, c.refresh(t.Context()))
 		requireTrusted()
 	})
 	run(t, "an older release's is kept, and is still trusted after its renewal", kube.DRA, func(t *testing.T, f *fixture) {
 		chain, key, err := cert.GenerateSelfSignedCertKey(host, nil, nil)
 		require.NoError(t, err)
 		c, secret, requireTrusted := start(f, map[string][]byte{"tls.crt": chain, "tls.key": key, "ca.crt": chain})
-		require.NoError(t, c.load(t.Context()), "it needs no leader")
-		require.NoError(t, c.renew(t.Context()))
+		require.NoError(t, c.refresh(t.Context()), "it needs no leader")
+		require.NoError(t, asLeader(c).refresh(t.Context()))
 		require.True(t, f.exists(secret))
 		require.Equal(t, map[string][]byte{"tls.crt": chain, "tls.key": key, "ca.crt": chain}, secret.Data)
 
 		time.Sleep(300 * 24 * time.Hour)
-		require.NoError(t, c.renew(t.Context()))
+		require.NoError(t, asLeader(c).refresh(t.Context()))
 		requireTrusted()
-		require.NoError(t, c.load(t.Context()))
+		require.NoError(t, c.refresh(t.Context()))
 		requireTrusted()
 		require.Greater(t, time.Until(c.current.Load().Leaf.NotAfter), renewWithin)
 		require.True(t, f.exists(secret))

@@ -99,7 +99,8 @@ func meta(name string) metav1.ObjectMeta {
 func waitingPod(name, memory string) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: meta(name)}
 	pod.Annotations = map[string]string{"mpshare.dev/memory": memory}
-	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: claim.Name, ResourceClaimTemplateName: new(claim.TemplateName(pod.Annotations))}}
+	template := claim.TemplateName(pod.Annotations)
+	pod.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: claim.Name, ResourceClaimTemplateName: &template}}
 	pod.Status.ResourceClaimStatuses = []corev1.PodResourceClaimStatus{{Name: claim.Name, ResourceClaimName: new(name + "-claim")}}
 	return pod
 }
@@ -108,7 +109,9 @@ func waitingPod(name, memory string) *corev1.Pod {
 func podRefusedOnA() *corev1.Pod {
 	pod := waitingPod("web", "12Gi")
 	pod.Spec.NodeName = "a"
-	pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "owner", UID: "owner", Controller: new(true)}}
+	pod.OwnerReferences = []metav1.OwnerReference{
+		{APIVersion: "apps/v1", Kind: "ReplicaSet", Name: "owner", UID: "owner", Controller: new(true)},
+	}
 	waiting := &corev1.ContainerStateWaiting{Message: "failed to create container: mpshare: no-capacity: no GPU has 12288Mi free"}
 	pod.Status.ContainerStatuses = []corev1.ContainerStatus{{State: corev1.ContainerState{Waiting: waiting}}}
 	return pod
@@ -159,12 +162,15 @@ func TestWhichRefusedPodsAreEvicted(t *testing.T) {
 		{"a malformed request", waitsFor("mpshare: invalid-request: it has no unit"), false},
 		{"in mode dra", func(r *refusedReconciler, _ *fixture, _ *corev1.Pod) { r.Mode = kube.DRA }, false},
 		{"with evictAfter off", func(r *refusedReconciler, _ *fixture, _ *corev1.Pod) { r.evictAfter = 0 }, false},
-		{"the other node is full", func(_ *refusedReconciler, f *fixture, _ *corev1.Pod) { f.nodes[1].GPUs[0].Booked.Memory = 10000 }, false},
+		{"the other node is full", func(_ *refusedReconciler, f *fixture, _ *corev1.Pod) {
+			f.nodes[1].GPUs[0].Booked.Memory = 10000
+		}, false},
 		{"the other node has refused too", func(r *refusedReconciler, _ *fixture, _ *corev1.Pod) { r.Refusals.Add("owner", "b") }, false},
 		{"one that was steered away already", func(_ *refusedReconciler, _ *fixture, pod *corev1.Pod) {
 			notOnA := []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: corev1.NodeSelectorOpNotIn, Values: []string{"a"}}}
 			preferred := []corev1.PreferredSchedulingTerm{{Preference: corev1.NodeSelectorTerm{MatchFields: notOnA}}}
-			pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: preferred}}
+			affinity := &corev1.NodeAffinity{PreferredDuringSchedulingIgnoredDuringExecution: preferred}
+			pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: affinity}
 		}, false},
 	} {
 		run(t, tc.name, kube.Totals, func(t *testing.T, f *fixture) {
@@ -197,7 +203,9 @@ func TestEviction(t *testing.T) {
 	run(t, "one that a disruption budget refuses is not tried again at once", kube.Totals, func(t *testing.T, f *fixture) {
 		tries := 0
 		f.Client = interceptor.NewClient(f.Client.(client.WithWatch), interceptor.Funcs{
-			SubResourceCreate: func(context.Context, client.Client, string, client.Object, client.Object, ...client.SubResourceCreateOption) error {
+			SubResourceCreate: func(
+				context.Context, client.Client, string, client.Object, client.Object, ...client.SubResourceCreateOption,
+			) error {
 				tries++
 				return apierrors.NewTooManyRequests("disruption budget", 0)
 			},
@@ -231,7 +239,7 @@ func TestOnlyPodsThatNoNodeCouldHoldGetAnEvent(t *testing.T) {
 		huge, small := waitingPod("huge-1", "200Gi"), waitingPod("small", "1Gi")
 		f.create(huge, waitingPod("huge-2", "200Gi"), small)
 		for _, pod := range []*corev1.Pod{huge, small, huge} {
-			f.reconcileAfter(0, &unschedulableReconciler{f.Cluster, f.events}, waitingKeys(pod)[0])
+			f.reconcileAfter(0, &waitingReconciler{f.Cluster, f.events, map[types.UID]time.Time{}}, waitingKeys(pod)[0])
 		}
 		require.ElementsMatch(t, []string{"huge-1 ShareRefused", "huge-2 ShareRefused"}, f.eventLog())
 	})
@@ -239,8 +247,8 @@ func TestOnlyPodsThatNoNodeCouldHoldGetAnEvent(t *testing.T) {
 
 func TestTemplatesAndClaims(t *testing.T) {
 	// start has a pod that waits for half a GPU, with its template and claim.
-	start := func(f *fixture) (*templateReconciler, *corev1.Pod, *resourcev1.ResourceClaimTemplate, *resourcev1.ResourceClaim) {
-		r, pod := &templateReconciler{f.Cluster, f.events, map[types.UID]time.Time{}}, waitingPod("web", "50%")
+	start := func(f *fixture) (*waitingReconciler, *corev1.Pod, *resourcev1.ResourceClaimTemplate, *resourcev1.ResourceClaim) {
+		r, pod := &waitingReconciler{f.Cluster, f.events, map[types.UID]time.Time{}}, waitingPod("web", "50%")
 		f.create(pod)
 		template := &resourcev1.ResourceClaimTemplate{ObjectMeta: meta(waitingKeys(pod)[0])}
 		f.reconcileAfter(0, r, template.Name)
@@ -261,7 +269,7 @@ func TestTemplatesAndClaims(t *testing.T) {
 		require.True(t, f.exists(podClaim))
 	})
 	run(t, "a new template waits for its pod", kube.DRA, func(t *testing.T, f *fixture) {
-		r, template := &templateReconciler{Cluster: f.Cluster}, &resourcev1.ResourceClaimTemplate{ObjectMeta: meta("new")}
+		r, template := &waitingReconciler{Cluster: f.Cluster}, &resourcev1.ResourceClaimTemplate{ObjectMeta: meta("new")}
 		f.create(template)
 		left := f.reconcileAfter(time.Second, r, "new").RequeueAfter
 		require.True(t, f.exists(template))

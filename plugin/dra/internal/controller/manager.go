@@ -84,19 +84,18 @@ func Run(ctx context.Context, api *kube.Client, options Options, log *logrus.Log
 	}
 	c := &cluster.Cluster{Client: mgr.GetClient(), Mode: mode, Config: cfg}
 	events := &kube.Events{Client: api.CoreV1(), Log: log}
-	cert := &certificate{Options: options, client: c, log: log}
+	cert := &certificate{Options: options, client: c, elected: mgr.Elected(), log: log}
 	serve := func(ctx context.Context) error {
-		if !cert.startLoading(ctx) {
+		if !cert.start(ctx) {
 			return nil
 		}
 		log.WithField("mode", mode).Info("started")
 		return webhook.Serve(ctx, c, options.Address, cert.current.Load)
 	}
-	err = errors.Join(c.Watch(ctx, mgr.GetCache()), mgr.Add(everyReplica{serve}), mgr.Add(manager.RunnableFunc(cert.keepRenewed)),
-		mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, waitingIndex, waitingKeys),
-		addUnschedulable(mgr, c, events), addRefused(mgr, c, events, options.EvictAfter))
+	err = errors.Join(c.Watch(ctx, mgr.GetCache()), mgr.Add(everyReplica{serve}),
+		addWaiting(ctx, mgr, c, events), addRefused(mgr, c, events, options.EvictAfter))
 	if mode == kube.DRA {
-		err = errors.Join(err, addTemplates(mgr, c, events), addDeviceClass(mgr, c))
+		err = errors.Join(err, addDeviceClass(mgr, c))
 	}
 	if err != nil {
 		return err

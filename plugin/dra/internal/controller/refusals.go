@@ -45,10 +45,11 @@ type refusedPod struct {
 
 func addRefused(mgr manager.Manager, c *cluster.Cluster, events *kube.Events, evictAfter time.Duration) error {
 	r := &refusedReconciler{c, events, evictAfter, map[client.ObjectKey]refusedPod{}}
-	onEveryReplica := controller.Options{NeedLeaderElection: new(false)}
-	return errors.Join(
-		builder.ControllerManagedBy(mgr).Named("refused").For(&corev1.Pod{}).Complete(r),
-		builder.ControllerManagedBy(mgr).Named("steering").For(&corev1.Pod{}).WithOptions(onEveryReplica).Complete(reconcile.Func(r.remember)))
+	forPods := func(name string) *builder.Builder {
+		return builder.ControllerManagedBy(mgr).Named(name).For(&corev1.Pod{})
+	}
+	return errors.Join(forPods("refused").Complete(r),
+		forPods("steering").WithOptions(controller.Options{NeedLeaderElection: new(false)}).Complete(reconcile.Func(r.remember)))
 }
 
 // remember writes nothing to the cluster. It runs on every replica, as any of them may admit the pod's replacement.
@@ -67,7 +68,7 @@ func (r *refusedReconciler) Reconcile(ctx context.Context, req reconcile.Request
 		delete(r.refused, req.NamespacedName)
 		return reconcile.Result{}, err
 	}
-	recordRefusal(ctx, r.events, why, pod)
+	recordRefusal(ctx, r.events, why, *pod)
 	if r.refused[req.NamespacedName].uid != pod.UID { // A StatefulSet's new pod has the old one's name.
 		r.refused[req.NamespacedName] = refusedPod{pod.UID, time.Now()}
 	}

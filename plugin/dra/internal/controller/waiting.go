@@ -2,9 +2,13 @@ package controller
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -12,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"mpshare.dev/mpshare/internal/api"
-	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/plugin/dra/internal/claim"
 	"mpshare.dev/mpshare/plugin/dra/internal/cluster"
@@ -43,48 +46,53 @@ var enqueueWaiting = handler.EnqueueRequestsFromMapFunc(func(_ context.Context, 
 	return requests
 })
 
-// listWaiting returns a group's pods, which callers must not change. Those whose annotations
-// were changed while the webhook was away are only counted: the group's request is no longer theirs.
-func listWaiting(ctx context.Context, c client.Reader, group reconcile.Request) (pods []*corev1.Pod, all int, err error) {
-	var list corev1.PodList
-	inGroup := client.MatchingFields{waitingIndex: group.Name}
-	err = c.List(ctx, &list, client.InNamespace(group.Namespace), inGroup, client.UnsafeDisableDeepCopy)
-	for i := range list.Items {
-		if claim.TemplateName(list.Items[i].Annotations) == group.Name {
-			pods = append(pods, &list.Items[i])
-		}
-	}
-	return pods, len(list.Items), err
-}
-
-// unschedulableReconciler records an event on each pod that no node could hold.
-type unschedulableReconciler struct {
+// waitingReconciler takes a group of waiting pods. It records an event on those that no node could hold. In mode dra it keeps their
+// claim template for as long as they wait, and their claims up to date: a node may have joined with GPUs of another size.
+type waitingReconciler struct {
 	*cluster.Cluster
 	events *kube.Events
+	// missingSince has when each waiting pod was first seen without its claim.
+	missingSince map[types.UID]time.Time
 }
 
-func addUnschedulable(mgr manager.Manager, c *cluster.Cluster, events *kube.Events) error {
-	r := &unschedulableReconciler{c, events}
-	return builder.ControllerManagedBy(mgr).Named("unschedulable").Watches(&corev1.Pod{}, enqueueWaiting).Complete(r)
+func addWaiting(ctx context.Context, mgr manager.Manager, c *cluster.Cluster, events *kube.Events) error {
+	b := builder.ControllerManagedBy(mgr).Named("waiting").Watches(&corev1.Pod{}, enqueueWaiting)
+	if c.Mode == kube.DRA {
+		b = b.For(&resourcev1.ResourceClaimTemplate{})
+	}
+	return errors.Join(mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, waitingIndex, waitingKeys),
+		b.Complete(&waitingReconciler{c, events, map[types.UID]time.Time{}}))
 }
 
-func (r *unschedulableReconciler) Reconcile(ctx context.Context, group reconcile.Request) (reconcile.Result, error) {
-	pods, _, err := listWaiting(ctx, r, group)
+func (r *waitingReconciler) Reconcile(ctx context.Context, group reconcile.Request) (reconcile.Result, error) {
+	var list corev1.PodList
+	inGroup := client.MatchingFields{waitingIndex: group.Name}
+	err := r.List(ctx, &list, client.InNamespace(group.Namespace), inGroup, client.UnsafeDisableDeepCopy)
+	if err == nil && len(list.Items) == 0 && r.Mode == kube.DRA {
+		return r.deleteTemplate(ctx, group.NamespacedName)
+	}
+	// A pod whose annotations were changed while the webhook was away keeps the template, but has no say in it.
+	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return claim.TemplateName(pod.Annotations) != group.Name })
 	if err != nil || len(pods) == 0 {
 		return reconcile.Result{}, err
 	}
 	asked, err := request.ParsePod(pods[0].Annotations)
 	if err != nil {
-		recordRefusal(ctx, r.events, refusal.From(err), pods...)
-	} else if why := r.Unschedulable(group.Namespace, asked); why != nil {
+		recordRefusal(ctx, r.events, err, pods...)
+		return reconcile.Result{}, nil
+	}
+	if why := r.Unschedulable(group.Namespace, asked); why != nil {
 		recordRefusal(ctx, r.events, why, pods...)
 	}
-	return reconcile.Result{RequeueAfter: recheckEvery}, nil
+	if r.Mode == kube.DRA && claim.Fits(asked) {
+		err = r.renewClaims(ctx, pods, asked)
+	}
+	return recheckUnless(err)
 }
 
-func recordRefusal(ctx context.Context, events *kube.Events, why error, pods ...*corev1.Pod) {
+func recordRefusal(ctx context.Context, events *kube.Events, why error, pods ...corev1.Pod) {
 	for _, pod := range pods {
-		events.Record(ctx, holderOf(pod), time.Time{}, kube.Refused, why.Error())
+		events.Record(ctx, holderOf(&pod), time.Time{}, kube.Refused, why.Error())
 	}
 }
 

@@ -70,7 +70,8 @@ func Launch(hostDir, configFile string, mpsdArgs []string) error {
 		args := append([]string{mpsd, "-config", filepath.Join(hostDir, configName)}, mpsdArgs...)
 		err = unix.Exec(mpsd, args, os.Environ())
 		if errors.Is(err, fs.ErrNotExist) {
-			return errors.New("mpsd can't start, as the host has no glibc; on Talos, add NVIDIA's container toolkit extension, which brings it")
+			return errors.New("mpsd can't start, as the host has no glibc; " +
+				"on Talos, add NVIDIA's container toolkit extension, which brings it")
 		}
 		return fmt.Errorf("start %s on the host: %w", mpsd, err)
 	})

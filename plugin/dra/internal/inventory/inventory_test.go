@@ -23,7 +23,8 @@ func busyNode() api.Status {
 	gpu := func(index int, uuid string) api.GPUStatus {
 		return api.GPUStatus{GPU: booking.GPU{GPU: node.GPU{UUID: uuid, Model: "NVIDIA L4"}, Index: index, Pool: "shared", Usable: 20000}}
 	}
-	status := api.Status{Config: config.Default(), GPUs: []api.GPUStatus{gpu(0, "GPU-a"), gpu(1, "GPU-b"), gpu(2, "GPU-c"), gpu(3, "GPU-d")}}
+	status := api.Status{Config: config.Default()}
+	status.GPUs = []api.GPUStatus{gpu(0, "GPU-a"), gpu(1, "GPU-b"), gpu(2, "GPU-c"), gpu(3, "GPU-d")}
 	status.GPUs[0].Foreign, status.GPUs[1].Closed = 500, refusal.New(refusal.Draining, "the operator has drained it")
 	status.GPUs[2].GPU = booking.GPU{GPU: node.GPU{UUID: "GPU-c"}, Index: 2, Unusable: "older than Volta"}
 	status.GPUs[3].UnusableCode = booking.NotSelected
@@ -43,7 +44,8 @@ func busyNode() api.Status {
 func slicesOf(status api.Status, generation int64) (published []resourcev1.ResourceSlice) {
 	for _, device := range inventory.Devices(status) {
 		published = append(published, resourcev1.ResourceSlice{Spec: resourcev1.ResourceSliceSpec{
-			Pool: resourcev1.ResourcePool{Name: "node", Generation: generation, ResourceSliceCount: 3}, Devices: []resourcev1.Device{device},
+			Pool:    resourcev1.ResourcePool{Name: "node", Generation: generation, ResourceSliceCount: 3},
+			Devices: []resourcev1.Device{device},
 		}})
 	}
 	return published

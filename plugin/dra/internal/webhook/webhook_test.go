@@ -80,7 +80,8 @@ func TestOnlyARealCreationMakesATemplate(t *testing.T) {
 	pod, _ := admit(t, h, req)
 	require.NoError(t, h.List(t.Context(), &templates))
 	require.Len(t, templates.Items, 1)
-	require.Equal(t, "team/"+*pod.Spec.ResourceClaims[0].ResourceClaimTemplateName, templates.Items[0].Namespace+"/"+templates.Items[0].Name)
+	require.Equal(t, "team/"+*pod.Spec.ResourceClaims[0].ResourceClaimTemplateName,
+		templates.Items[0].Namespace+"/"+templates.Items[0].Name)
 }
 
 func TestTotalsCountsThePodAndSteersItFromARefusingNode(t *testing.T) {
