@@ -85,7 +85,7 @@ func (s *setupRun) execute(cmd *cobra.Command, targets []string) error {
 		plan.Show(cmd.OutOrStdout(), s.restart)
 		return nil
 	}
-	if plan.Drains() {
+	if plan.Drains {
 		if err := s.drain(cmd); err != nil {
 			return fmt.Errorf("nothing was removed, as the node could not be drained: %w", err)
 		}

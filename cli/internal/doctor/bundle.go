@@ -20,8 +20,11 @@ import (
 	"mpshare.dev/mpshare/internal/version"
 )
 
-// maxTail is how much of a log's end a bundle has.
-const maxTail = 256 << 10
+const (
+	// maxTail is how much of a log's end a bundle has.
+	maxTail           = 256 << 10
+	journalctlTimeout = 20 * time.Second
+)
 
 // WriteBundle writes a .tar.gz for a bug report. What goes in is listed here, and nothing is
 // taken wholesale: no config of another program, no environment, no command line, no container's spec.
@@ -90,7 +93,7 @@ func (f *facts) logOf(ctx context.Context, program string) string {
 			return log
 		}
 	}
-	ctx, cancel := context.WithTimeout(ctx, dumpTimeout)
+	ctx, cancel := context.WithTimeout(ctx, journalctlTimeout)
 	defer cancel()
 	journal, _ := exec.CommandContext(ctx, "journalctl", "--quiet", "--lines=2000", "--output=cat", "--unit="+program).Output()
 	return cleanLines(string(journal))

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,14 +15,8 @@ import (
 	"mpshare.dev/mpshare/internal/problem"
 )
 
-const dumpTimeout = 20 * time.Second
-
 // containerd is the one that runs pods.
 type containerd podruntime.Process
-
-func (f *facts) findContainerd(ctx context.Context) *containerd {
-	return (*containerd)(podruntime.FindProcess(ctx, f.processes))
-}
 
 // wantsPlugin reports whether pods may be run here. A host with Docker has a containerd that runs none.
 func (f *facts) wantsPlugin() bool {
@@ -51,10 +44,7 @@ func checkContainerd(f *facts) outcome {
 	if c.Unread != "" {
 		return found(problem.ContainerdUnreadable.New("%s", c.Unread))
 	}
-	specDir := runCDIDir
-	if f.mpsdPID != 0 {
-		specDir = cmp.Or(hostproc.Flag(f.mpsdPID, "cdi-dir"), specDir)
-	}
+	specDir := cmp.Or(hostproc.Flag(f.mpsdPID, "cdi-dir"), runCDIDir)
 	return verdict(c.findings(specDir), fmt.Sprintf("%s, with NRI and CDI on in %s", c.Version, c.Config))
 }
 

@@ -74,7 +74,8 @@ var checks = []check{
 	{"docker", checkDocker, nil},
 	{"nomad", checkNomad, nil},
 	{"new-shares", checkAdmission, []string{
-		"config", "mpsd", "pid-namespace", "driver", "mps-programs", "other-software", "gpus", "mps-server", "cdi", "containerd", "nri-plugin",
+		"config", "mpsd", "pid-namespace", "driver", "mps-programs", "other-software",
+		"gpus", "mps-server", "cdi", "containerd", "nri-plugin",
 	}},
 }
 

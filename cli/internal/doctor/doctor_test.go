@@ -91,7 +91,8 @@ func TestTroubleshootingPageHasTheRealMessagesAndCodes(t *testing.T) {
 		assert.True(t, strings.Contains(source, message), "no program prints %q", message)
 	}
 	var codes []string
-	for _, declared := range regexp.MustCompile(`\{"([a-z-]+)", (?:Failure|Warning),`).FindAllStringSubmatch(shippedSource(t, "../../../internal/problem"), -1) {
+	declaration := regexp.MustCompile(`\{"([a-z-]+)", (?:Failure|Warning),`)
+	for _, declared := range declaration.FindAllStringSubmatch(shippedSource(t, "../../../internal/problem"), -1) {
 		codes = append(codes, declared[1])
 	}
 	assert.ElementsMatch(t, codes, keys("## Doctor's codes", "\n## "))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/cli/internal/hostproc"
+	"mpshare.dev/mpshare/cli/internal/podruntime"
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/configfile"
@@ -24,8 +25,8 @@ const (
 	settlePoll    = 100 * time.Millisecond
 	// pluginTimeout is how long a plugin that is running gets to connect.
 	pluginTimeout = 5 * time.Second
-	// keptOfName is how much of a program's name the kernel keeps.
-	keptOfName = 15
+	// maxCommLength is how much of a program's name the kernel keeps.
+	maxCommLength = 15
 )
 
 // facts are what is known of the node. Checks only read them.
@@ -57,7 +58,8 @@ type facts struct {
 func gather(ctx context.Context, options Options) (*facts, error) {
 	f := &facts{Options: options}
 	f.mpsdPID, _ = listener(ctx, options.Socket)
-	if f.config, f.configErr = configfile.Load(options.ConfigFile); f.configErr != nil {
+	f.config, f.configErr = configfile.Load(options.ConfigFile)
+	if f.configErr != nil {
 		f.config = config.Default()
 	}
 	all, err := proc.All()
@@ -65,26 +67,23 @@ func gather(ctx context.Context, options Options) (*facts, error) {
 		return nil, fmt.Errorf("list the processes: %w", err)
 	}
 	f.otherMPS = otherMPSDaemons(all)
-	if f.processes, err = hostproc.Daemons(); err != nil {
-		return nil, err
-	}
+	f.processes = hostproc.Daemons(all)
 	f.devicePlugin, _ = driver.DevicePlugin(ctx)
 	_, f.nvidiaDRA = listener(ctx, draSocket)
-	f.containerd = f.findContainerd(ctx)
+	f.containerd = (*containerd)(podruntime.FindProcess(ctx, f.processes))
 
 	status, err := settledStatus(ctx, api.NewClient(options.Socket), f.containerd != nil && f.runs(pluginProgram))
-	if f.mpsdErr = err; err == nil {
-		f.keep(status)
+	f.mpsdErr = err
+	if err == nil {
+		f.setStatus(status)
 		f.config = status.Config
-	} else if f.noStatus = f.whyNoTrial(); f.noStatus == "" {
-		if err := f.tryGPUs(ctx); err != nil {
-			f.noStatus = "mpsd is down, and a trial of the GPUs failed: " + err.Error()
-		}
+	} else {
+		f.noStatus = f.runTrialIfSafe(ctx)
 	}
 	return f, ctx.Err()
 }
 
-func (f *facts) keep(status api.Status) {
+func (f *facts) setStatus(status api.Status) {
 	f.status, f.poolLogs = &status, map[string]string{}
 	for _, pool := range status.Pools {
 		f.poolLogs[pool.Name] = tail(hostproc.Root(f.mpsdPID) + pool.Log)
@@ -122,7 +121,7 @@ func listener(ctx context.Context, socket string) (pid int, listens bool) {
 // named returns the processes that run any of these programs.
 func (f *facts) named(programs ...string) []proc.Info {
 	return slices.DeleteFunc(slices.Clone(f.processes), func(p proc.Info) bool {
-		return !slices.ContainsFunc(programs, func(name string) bool { return p.Name == name[:min(len(name), keptOfName)] })
+		return !slices.ContainsFunc(programs, func(name string) bool { return p.Name == name[:min(len(name), maxCommLength)] })
 	})
 }
 

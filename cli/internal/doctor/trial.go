@@ -21,8 +21,8 @@ import (
 	"mpshare.dev/mpshare/internal/wait"
 )
 
-// whyNoTrial says why the GPUs are not to be tried while mpsd gives no status, or nothing if they may be.
-func (f *facts) whyNoTrial() string {
+// runTrialIfSafe tries the GPUs while mpsd gives no status. If there is still none afterwards, it says why.
+func (f *facts) runTrialIfSafe(ctx context.Context) (noStatus string) {
 	ownMPS, err := driver.MPSProcesses()
 	switch {
 	case f.mpsdPID != 0 || f.runs(mpsdProgram):
@@ -33,6 +33,9 @@ func (f *facts) whyNoTrial() string {
 		return "until the config check passes"
 	case f.Passive:
 		return "mpsd is down"
+	}
+	if err := f.tryGPUs(ctx); err != nil {
+		return "mpsd is down, and a trial of the GPUs failed: " + err.Error()
 	}
 	return ""
 }
@@ -54,10 +57,10 @@ func (f *facts) tryGPUs(ctx context.Context) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	alive, ended := context.WithCancel(context.WithoutCancel(ctx))
+	alive, markExited := context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		_ = cmd.Wait() // Its log says more than its status.
-		ended()
+		markExited()
 	}()
 	client := api.NewClient(api.SocketIn(dir))
 	for began := time.Now(); !exists(api.SocketIn(dir)) && alive.Err() == nil && time.Since(began) < settleTimeout; {
@@ -65,15 +68,15 @@ func (f *facts) tryGPUs(ctx context.Context) error {
 	}
 	status, err := settledStatus(ctx, client, false)
 	if err == nil {
-		f.keep(status)
+		f.setStatus(status)
 		forgetTrialPaths(f.status, dir)
 	}
 	stopPools(alive, client)
 	_ = cmd.Process.Signal(syscall.SIGKILL) // It has nothing to save, and may have ended.
 	wait.Sleep(alive, callTimeout)
 	if err != nil && alive.Err() != nil {
-		said := strings.TrimSpace(log.String())
-		return fmt.Errorf("mpsd said %q", said[strings.LastIndexByte(said, '\n')+1:])
+		stderr := strings.TrimSpace(log.String())
+		return fmt.Errorf("mpsd said %q", stderr[strings.LastIndexByte(stderr, '\n')+1:])
 	}
 	return err
 }
@@ -104,9 +107,10 @@ func (f *facts) trialCommand(dir string) (*exec.Cmd, error) {
 	self, _ := os.Executable()
 	program, err := exec.LookPath(filepath.Join(filepath.Dir(self), mpsdProgram))
 	if err != nil {
-		if program, err = exec.LookPath(mpsdProgram); err != nil {
-			return nil, errors.New("mpsd is neither beside mpshare nor on PATH")
-		}
+		program, err = exec.LookPath(mpsdProgram)
+	}
+	if err != nil {
+		return nil, errors.New("mpsd is neither beside mpshare nor on PATH")
 	}
 	settings := map[string]any{
 		"exclusiveMode": false, "driverRoot": f.config.DriverRoot, "pools": f.config.Pools,

@@ -12,13 +12,12 @@ import (
 	"mpshare.dev/mpshare/internal/proc"
 )
 
-// Daemons lists root's processes in this PID namespace: anyone else can copy a daemon's name.
-func Daemons() ([]proc.Info, error) {
-	all, err := proc.All()
-	return slices.DeleteFunc(all, func(p proc.Info) bool {
+// Daemons picks root's processes in this PID namespace: anyone else can copy a daemon's name.
+func Daemons(all []proc.Info) []proc.Info {
+	return slices.DeleteFunc(slices.Clone(all), func(p proc.Info) bool {
 		uid, err := proc.UID(p.PID)
 		return err != nil || uid != 0 || !proc.SharesNamespace(p.PID, "pid")
-	}), err
+	})
 }
 
 // Root returns what to put before a path to see the file that the process sees.
@@ -29,7 +28,7 @@ func Root(pid int) string {
 	return fmt.Sprintf("/proc/%d/root", pid)
 }
 
-// Flag returns the value of a process's flag, which goes by any of these names.
+// Flag returns the value of a process's flag, which goes by any of these names. It is empty if there is no such process.
 func Flag(pid int, names ...string) (value string) {
 	p, err := procfs.NewProc(pid)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"mpshare.dev/mpshare/cli/internal/hostproc"
+	"mpshare.dev/mpshare/internal/proc"
 )
 
 // Containerd is one installation of containerd.
@@ -106,8 +107,9 @@ func (c Containerd) EditedFile() string { return cmp.Or(c.Source, c.Config) }
 func Find(ctx context.Context, root, program, config string) Containerd {
 	named := Identify(root, program, config)
 	candidates := installedDistributions(root, program, exists(named.Program))
-	if daemons, _ := hostproc.Daemons(); root == "" {
-		if p := FindProcess(ctx, daemons); p != nil && p.Distribution != "" {
+	if root == "" {
+		all, _ := proc.All() // Without them, the files decide.
+		if p := FindProcess(ctx, hostproc.Daemons(all)); p != nil && p.Distribution != "" {
 			candidates = slices.Insert(candidates, 0, p.Containerd)
 		} else if p != nil {
 			candidates = append(candidates, p.Containerd)

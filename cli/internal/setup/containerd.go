@@ -76,7 +76,7 @@ func planContainerd(p *Plan) error {
 	if err := c.checkVersion(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(c.checkAllowsUs(), c.declareVersion()); err != nil {
+	if err := errors.Join(c.checkAllowsPlugin(), c.declareVersion()); err != nil {
 		return err
 	}
 	if err := errors.Join(c.enableNRI(), c.enableCDI()); err != nil {
@@ -85,7 +85,7 @@ func planContainerd(p *Plan) error {
 	if f := c.lastToSet(cdiDirs); c.value(cdiDirs) != "" && !slices.ContainsFunc(f.settings.list(cdiDirs.in(f, "").key()), isCDIDir) {
 		p.note("Add /var/run/cdi to cdi_spec_dirs in %s, or give mpsd one of its folders as -cdi-dir.", f.path)
 	}
-	reload := restart(p.host.unitInUse(c.runtime.Units))
+	reload := restartUnit(p.host.unitInUse(c.runtime.Units))
 	for _, f := range c.files {
 		if !c.v1 {
 			f.text = strings.TrimPrefix(f.text, byteOrderMark) // containerd 2 won't start with one.
@@ -113,8 +113,8 @@ func isCDIDir(dir string) bool {
 	return slices.Contains([]string{"/run/cdi", "/var/run/cdi"}, filepath.Clean(dir))
 }
 
-// checkAllowsUs refuses what the operator has ruled out on purpose.
-func (c *containerdConfig) checkAllowsUs() error {
+// checkAllowsPlugin refuses what the operator has ruled out on purpose.
+func (c *containerdConfig) checkAllowsPlugin() error {
 	if f, name := c.disables("nri", podruntime.NRIPlugin); f != nil {
 		return fmt.Errorf("mpshare needs NRI; take %q out of disabled_plugins in %s", name, f.path)
 	}

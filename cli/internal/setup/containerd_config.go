@@ -82,7 +82,8 @@ func (h Host) loadContainerdConfig(runtime podruntime.Containerd) (*containerdCo
 		}
 		c.files = append(c.files, f)
 		for _, pattern := range f.settings.list("imports") {
-			if pattern = filepath.Clean(pattern); !filepath.IsAbs(pattern) {
+			pattern = filepath.Clean(pattern)
+			if !filepath.IsAbs(pattern) {
 				pattern = filepath.Join(filepath.Dir(f.path), pattern)
 			}
 			paths := h.imported(pattern)

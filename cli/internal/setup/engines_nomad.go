@@ -28,12 +28,12 @@ plugin "docker" {
 
 // These read both HCL and JSON, as far as setup needs to. It edits none of the operator's files.
 var (
-	hclComment     = regexp.MustCompile(`(?m)^[ \t]*(#|//).*$|(?s:^[ \t]*/\*.*?\*/)`)
-	nomadFolder    = regexp.MustCompile(`\b(data_dir|plugin_dir)"?\s*[=:]\s*"([^"]*)"`)
-	nomadDocker    = regexp.MustCompile(`"docker"\s*:?\s*\[?\s*\{|\bplugin\s+docker\s*\{`)
-	nomadOldDocker = regexp.MustCompile(`"docker\.[a-z_.]+"\s*[=:]`)
-	nomadAllowsUs  = regexp.MustCompile(`\ballow_runtimes"?\s*[=:]\s*\[[^\]]*"mpshare"`)
-	nomadDeclaring = regexp.MustCompile(`"` + nomadPlugin + `"\s*:?\s*\[?\s*\{`)
+	hclComment          = regexp.MustCompile(`(?m)^[ \t]*(#|//).*$|(?s:^[ \t]*/\*.*?\*/)`)
+	nomadFolder         = regexp.MustCompile(`\b(data_dir|plugin_dir)"?\s*[=:]\s*"([^"]*)"`)
+	nomadDocker         = regexp.MustCompile(`"docker"\s*:?\s*\[?\s*\{|\bplugin\s+docker\s*\{`)
+	nomadOldDocker      = regexp.MustCompile(`"docker\.[a-z_.]+"\s*[=:]`)
+	nomadRuntimeAllowed = regexp.MustCompile(`\ballow_runtimes"?\s*[=:]\s*\[[^\]]*"mpshare"`)
+	nomadPluginBlock    = regexp.MustCompile(`"` + nomadPlugin + `"\s*:?\s*\[?\s*\{`)
 )
 
 // nomadConfig is what the agent's files come to.
@@ -61,12 +61,12 @@ func (h Host) readNomad(except string) (config nomadConfig, err error) {
 			folders[match[1]] = match[2]
 		}
 		if nomadDocker.MatchString(text) {
-			config.dockerFile, config.allowed = path, nomadAllowsUs.MatchString(text)
+			config.dockerFile, config.allowed = path, nomadRuntimeAllowed.MatchString(text)
 		}
 		if nomadOldDocker.MatchString(text) {
 			config.optionsFile = path
 		}
-		config.declared = config.declared || nomadDeclaring.MatchString(text)
+		config.declared = config.declared || nomadPluginBlock.MatchString(text)
 	}
 	if dir := cmp.Or(folders["plugin_dir"], filepath.Join(folders["data_dir"], "plugins")); filepath.IsAbs(dir) {
 		config.pluginDir = dir
@@ -96,7 +96,7 @@ func planNomad(p *Plan) error {
 	case !config.allowed:
 		p.note(`Add "mpshare" to allow_runtimes in the plugin "docker" block of %s. Its default is ["runc", "nvidia"].`, config.dockerFile)
 	}
-	if err := p.write(nomadDropIn, text, restart("nomad")); err != nil {
+	if err := p.write(nomadDropIn, text, restartUnit("nomad")); err != nil {
 		return err
 	}
 	return planLauncher(p, filepath.Join(config.pluginDir, nomadPlugin), program)
@@ -111,7 +111,7 @@ func planLauncher(p *Plan, path, program string) error {
 	if err != nil || info.Mode()&0o111 == 0 {
 		p.after = append(p.after, step{"chmod 755 " + path, func(context.Context) error { return os.Chmod(p.host.path(path), 0o755) }})
 	}
-	return p.write(path, "#!/bin/sh\nexec '"+strings.ReplaceAll(program, "'", `'\''`)+"' \"$@\"\n", restart("nomad"))
+	return p.write(path, "#!/bin/sh\nexec '"+strings.ReplaceAll(program, "'", `'\''`)+"' \"$@\"\n", restartUnit("nomad"))
 }
 
 // Nomad says how the agent's config knows mpshare. A host with the CLI alone has no agent.

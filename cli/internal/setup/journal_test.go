@@ -15,7 +15,7 @@ func TestTheJournalIsWrittenAsTheFirstReleaseWroteIt(t *testing.T) {
 		p, err := newPlan(h, names)
 		require.NoError(t, err)
 		p.target = containerdTarget
-		return p, p.write(mainConfig, "version = 3\n# set up\n", restart("containerd"))
+		return p, p.write(mainConfig, "version = 3\n# set up\n", restartUnit("containerd"))
 	}, false)
 	require.JSONEq(t, string(want), f.text(journalFile))
 }

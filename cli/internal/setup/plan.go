@@ -17,6 +17,9 @@ import (
 
 // Plan is what setup is about to do.
 type Plan struct {
+	// Drains is set when the plan stops mpsd for good. The node must then be drained before Apply.
+	Drains bool
+
 	host    Host
 	journal journal
 	// names are the targets that were asked for, and target is the one being planned.
@@ -30,8 +33,6 @@ type Plan struct {
 	// beforeRestart are checks that must pass before any other program is restarted.
 	beforeRestart []step
 	notes         []string
-	// drains is set when the plan stops mpsd for good.
-	drains bool
 }
 
 // change is one file's.
@@ -51,7 +52,7 @@ type step struct {
 // reloadCommand makes a program read its config again. It is nil for a program that needs none.
 type reloadCommand []string
 
-func restart(unit string) reloadCommand { return reloadCommand{"systemctl", "restart", unit} }
+func restartUnit(unit string) reloadCommand { return reloadCommand{"systemctl", "restart", unit} }
 
 func command(args ...string) step {
 	return step{strings.Join(args, " "), func(ctx context.Context) error {
@@ -80,12 +81,9 @@ func (p *Plan) write(path, text string, reload reloadCommand) error {
 	return err
 }
 
-// Drains reports whether the node must be drained before Apply.
-func (p *Plan) Drains() bool { return p.drains }
-
 // Show writes what Apply would do.
 func (p *Plan) Show(out io.Writer, restart bool) {
-	if p.drains {
+	if p.Drains {
 		printLine(out, "Would drain the node.")
 	}
 	for _, s := range p.before {
@@ -111,8 +109,8 @@ func (p *Plan) Show(out io.Writer, restart bool) {
 
 // Apply carries out the plan. With restart, that includes restarting other programs than mpshare's own.
 func (p *Plan) Apply(ctx context.Context, out io.Writer, restart bool) error {
-	steps := p.steps(restart)
-	if err := run(ctx, out, p.before); err != nil {
+	steps := p.steps(restart) // Committing changes the journal, which they follow from.
+	if err := runSteps(ctx, out, p.before); err != nil {
 		return err
 	}
 	for _, c := range p.changes {
@@ -120,7 +118,7 @@ func (p *Plan) Apply(ctx context.Context, out io.Writer, restart bool) error {
 			return err
 		}
 	}
-	if err := run(ctx, out, steps); err != nil {
+	if err := runSteps(ctx, out, steps); err != nil {
 		return err
 	}
 	if restart {
@@ -202,7 +200,7 @@ func (p *Plan) printSummary(out io.Writer, restart bool) {
 	}
 }
 
-func run(ctx context.Context, out io.Writer, steps []step) error {
+func runSteps(ctx context.Context, out io.Writer, steps []step) error {
 	for _, s := range steps {
 		printLine(out, "Running: %s", s.name)
 		if err := s.run(ctx); err != nil {

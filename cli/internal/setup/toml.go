@@ -26,7 +26,7 @@ func setTOML(text string, s setting) (string, error) {
 	if err != nil || before[s.key()] == s.value {
 		return text, err
 	}
-	for _, edited := range attempts(text, s) {
+	for _, edited := range candidateEdits(text, s) {
 		after, err := parseTOML(edited)
 		if err == nil && after[s.key()] == s.value && slices.Equal(before.differences(after), []key{s.key()}) {
 			return edited, nil
@@ -49,7 +49,7 @@ type editor struct {
 	first, last []string
 }
 
-func attempts(text string, s setting) []string {
+func candidateEdits(text string, s setting) []string {
 	e := &editor{text: text, newline: "\n", setting: s}
 	if strings.Contains(text, "\r\n") {
 		e.newline = "\r\n"

@@ -21,10 +21,10 @@ const (
 	unitDir     = "/etc/systemd/system"
 	mpsdUnit    = "mpsd.service"
 	pluginUnit  = "mpshare-nri.service"
+	cdiSpecs    = "/run/cdi/mpshare-*.json"
+	// packagedUnitDir is where the .deb and the .rpm put the units.
+	packagedUnitDir = "/usr/lib/systemd/system"
 )
-
-// packagedUnitDir is where the .deb and the .rpm put the units.
-const packagedUnitDir = "/usr/lib/systemd/system"
 
 // booted reports whether systemd runs. In a chroot or an image's build it doesn't, and units can only be enabled.
 func (h Host) booted() bool { return h.exists("/run/systemd/system") }
@@ -64,13 +64,12 @@ func planUnits(p *Plan) error {
 		return err
 	}
 	units, flags := []string{mpsdUnit}, map[string][]string{}
-	if config, err := p.host.podRuntime(); err == nil {
+	config, err := p.host.podRuntime()
+	if err == nil || len(p.names) > 0 { // An operator who names this target looks after containerd.
 		units = append(units, pluginUnit)
-		if config.socket() != "" {
-			flags[pluginUnit] = []string{"-nri-socket", config.socket()}
-		}
-	} else if len(p.names) > 0 {
-		units = append(units, pluginUnit) // The operator looks after containerd.
+	}
+	if err == nil && config.socket() != "" {
+		flags[pluginUnit] = []string{"-nri-socket", config.socket()}
 	}
 	var toEnable, toStart []string
 	for _, unit := range units {
@@ -150,7 +149,7 @@ func planUnitsRemoval(p *Plan) {
 	if len(inUse)+len(p.journal.Units) == 0 {
 		return
 	}
-	p.drains = p.host.exists(api.DefaultStateDir)
+	p.Drains = p.host.exists(api.DefaultStateDir)
 	if len(inUse) > 0 && p.host.booted() {
 		p.before = append(p.before, p.host.systemctl("stop", inUse...))
 		remove := step{"rm -r " + api.DefaultStateDir + " " + cdiSpecs, p.host.removeState}
@@ -167,8 +166,6 @@ func planUnitsRemoval(p *Plan) {
 		return p.journal.save()
 	}})
 }
-
-const cdiSpecs = "/run/cdi/mpshare-*.json"
 
 // removeState removes what a drained mpsd leaves.
 func (h Host) removeState(context.Context) error {
