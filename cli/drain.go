@@ -48,17 +48,18 @@ mpshare has let go of them. A drain lasts until --undo or a reboot, even if the 
 		}
 		switch {
 		case undo:
-			return d.reportUndo()
+			d.printLine(d.undoMessage())
+			return nil
 		case noWait:
-			d.say("Draining. `mpshare status` shows the shares that are left.")
+			d.printLine("Draining. `mpshare status` shows the shares that are left.")
 			return nil
 		}
 		if err := d.finish(timeout, force); err != nil {
 			return err
 		}
-		d.say("Drained. `mpshare drain --undo` takes shares again.")
+		d.printLine("Drained. `mpshare drain --undo` takes shares again.")
 		if len(gpus) > 0 {
-			d.say("A GPU reset or a change of MIG mode needs the driver closed too: for that, drain the whole node.")
+			d.printLine("A GPU reset or a change of MIG mode needs the driver closed too: for that, drain the whole node.")
 		}
 		return nil
 	}
@@ -75,7 +76,7 @@ type drain struct {
 	holders string
 }
 
-func (d *drain) say(line string) { _, _ = fmt.Fprintln(d.cmd.OutOrStdout(), line) }
+func (d *drain) printLine(line string) { _, _ = fmt.Fprintln(d.cmd.OutOrStdout(), line) }
 
 func (d *drain) send() error {
 	ctx, cancel := context.WithTimeout(d.cmd.Context(), forceTimeout)
@@ -85,34 +86,31 @@ func (d *drain) send() error {
 	return err
 }
 
-func (d *drain) reportUndo() error {
-	status, err := d.status(d.cmd.Context())
-	if err == nil && status.DrainedFor != "" {
-		d.say("Your drain is undone, but the node stays drained for " + text.Clean(status.DrainedFor) + ".")
-	} else {
-		d.say("The drain is undone.")
+func (d *drain) undoMessage() string {
+	if status, err := d.status(d.cmd.Context()); err == nil && status.DrainedFor != "" {
+		return "Your drain is undone, but the node stays drained for " + text.Clean(status.DrainedFor) + "."
 	}
-	return nil
+	return "The drain is undone."
 }
 
 func (d *drain) finish(timeout time.Duration, force bool) error {
 	done, err := d.wait(timeout)
-	if err == nil && !done && force {
-		d.say("Ending the containers that hold shares on the drained GPUs.")
-		d.request.Force = true
-		if err = d.send(); err == nil {
-			done, err = d.wait(freeTimeout)
-		}
-	}
-	switch {
-	case err != nil:
+	if done || err != nil {
 		return err
-	case !done && force:
-		return fmt.Errorf("still held by %s; a pool lets go of a GPU only when it is empty, so drain its other GPUs too", d.holders)
-	case !done:
+	}
+	if !force {
 		return fmt.Errorf("still held by %s after %s; end them, use --force, or take shares again with --undo", d.holders, timeout)
 	}
-	return nil
+	d.printLine("Ending the containers that hold shares on the drained GPUs.")
+	d.request.Force = true
+	if err := d.send(); err != nil {
+		return err
+	}
+	done, err = d.wait(freeTimeout)
+	if done || err != nil {
+		return err
+	}
+	return fmt.Errorf("still held by %s; a pool lets go of a GPU only when it is empty, so drain its other GPUs too", d.holders)
 }
 
 // wait reports whether mpsd let go. The timeout is for shares to end; once they have, mpsd gets the time that it needs.
@@ -131,7 +129,7 @@ func (d *drain) wait(timeout time.Duration) (bool, error) {
 			return err == nil, err
 		}
 		if holders != d.holders && holders != "" {
-			d.say("Waiting for " + holders + ".")
+			d.printLine("Waiting for " + holders + ".")
 		}
 		d.holders = holders
 		if holders != "" && time.Now().After(deadline) {

@@ -49,10 +49,10 @@ type topRow struct {
 	// used is nil where NVML doesn't say. whole is the full length of the bar.
 	used          *size.MiB
 	booked, whole size.MiB
-	// cells are BOOKED, USABLE, SM, BUSY and CLIENTS.
-	cells [5]string
-	state string
-	tone  tone
+	// figures are USED, BOOKED, USABLE, SM, BUSY and CLIENTS.
+	figures [6]string
+	state   string
+	tone    tone
 	// note is a line of its own, below.
 	note string
 }
@@ -66,7 +66,7 @@ func topFrame(status api.Status, width int) []frameLine {
 	}
 	lines := []frameLine{{text.Clean(headline), toneNormal}, {}}
 	rows := []topRow{{
-		name: "GPU AND SHARE", cells: [5]string{"BOOKED", "USABLE", "SM", "BUSY", "CLIENTS"}, state: "STATE", tone: toneHeading,
+		name: "GPU AND SHARE", figures: [6]string{"USED", "BOOKED", "USABLE", "SM", "BUSY", "CLIENTS"}, state: "STATE", tone: toneHeading,
 	}}
 	for _, gpu := range status.GPUs {
 		rows = append(rows, gpuRows(status, gpu)...)
@@ -92,7 +92,10 @@ func gpuRows(status api.Status, gpu api.GPUStatus) []topRow {
 	}
 	card := topRow{
 		name: fmt.Sprintf("%d %s", gpu.Index, gpu.Model), used: gpu.UsedMiB, booked: gpu.BookedMiB, whole: gpu.Usable,
-		cells: [5]string{mebibytes(&gpu.BookedMiB), mebibytes(&gpu.Usable), percent(gpu.Booked.Compute), busy, strconv.Itoa(gpu.Clients)},
+		figures: [6]string{
+			mebibytes(gpu.UsedMiB), mebibytes(&gpu.BookedMiB), mebibytes(&gpu.Usable),
+			percent(gpu.Booked.Compute), busy, strconv.Itoa(gpu.Clients),
+		},
 		state: gpuState(gpu), tone: toneGPU,
 	}
 	if !gpu.Ready {
@@ -109,7 +112,8 @@ func gpuRows(status api.Status, gpu api.GPUStatus) []topRow {
 	}
 	for _, p := range gpu.Outsiders {
 		rows = append(rows, topRow{
-			name: fmt.Sprintf("  %s (%d)", p.Name, p.PID), used: p.UsedMiB, whole: gpu.Usable, state: "no share", tone: toneWarning,
+			name: fmt.Sprintf("  %s (%d)", p.Name, p.PID), used: p.UsedMiB, whole: gpu.Usable,
+			figures: [6]string{mebibytes(p.UsedMiB)}, state: "no share", tone: toneWarning,
 		})
 	}
 	return rows
@@ -118,7 +122,7 @@ func gpuRows(status api.Status, gpu api.GPUStatus) []topRow {
 func shareRow(share api.ShareStatus, slice api.SliceStatus) topRow {
 	row := topRow{
 		name: "  " + holderName(share), used: slice.UsedMiB, booked: slice.BookedMiB, whole: slice.BookedMiB,
-		cells: [5]string{mebibytes(&slice.BookedMiB), "", percent(share.Ceiling)}, state: "running",
+		figures: [6]string{mebibytes(slice.UsedMiB), mebibytes(&slice.BookedMiB), "", percent(share.Ceiling)}, state: "running",
 	}
 	if share.Container != "" {
 		row.name += ":" + share.Container
@@ -136,21 +140,15 @@ func shareRow(share api.ShareStatus, slice api.SliceStatus) topRow {
 
 // layOut gives the figures the room that they need, and divides the rest between names and bars.
 func layOut(rows []topRow, width int) (lines []frameLine) {
-	figures := make([][]string, len(rows))
-	for i, row := range rows {
-		rows[i].name = text.Clean(row.name)
-		figures[i] = append([]string{mebibytes(row.used)}, row.cells[:]...)
-		if width != unbounded && width < wideFrom {
-			figures[i] = figures[i][:4]
-		}
+	widths := make([]int, len(rows[0].figures))
+	if width != unbounded && width < wideFrom {
+		widths = widths[:4]
 	}
-	figures[0][0] = "USED"
 	var name, state int
-	widths := make([]int, len(figures[0]))
-	for i, row := range rows {
-		name, state = max(name, uniseg.StringWidth(row.name)), max(state, len(row.state))
-		for j, figure := range figures[i] {
-			widths[j] = max(widths[j], len(figure))
+	for _, row := range rows {
+		name, state = max(name, uniseg.StringWidth(text.Clean(row.name))), max(state, len(row.state))
+		for j := range widths {
+			widths[j] = max(widths[j], len(row.figures[j]))
 		}
 	}
 	bar := pipedBar
@@ -167,9 +165,9 @@ func layOut(rows []topRow, width int) (lines []frameLine) {
 		if i == 0 {
 			drawn = fit("MEMORY", bar)
 		}
-		line := fit(row.name, name) + " " + drawn
-		for j, figure := range figures[i] {
-			line += fmt.Sprintf(" %*s", widths[j], figure)
+		line := fit(text.Clean(row.name), name) + " " + drawn
+		for j, w := range widths {
+			line += fmt.Sprintf(" %*s", w, row.figures[j])
 		}
 		lines = append(lines, frameLine{line + "  " + row.state, row.tone})
 		if row.note != "" {
@@ -211,7 +209,8 @@ func cutAt(s string, width int) (head, rest string) {
 	rest = s
 	for used := 0; rest != ""; {
 		_, after, w, _ := uniseg.FirstGraphemeClusterInString(rest, -1)
-		if used += w; used > width && rest != s {
+		used += w
+		if used > width && rest != s {
 			break
 		}
 		rest = after
