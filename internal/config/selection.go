@@ -22,39 +22,38 @@ func (s Selection) IsSet() bool { return s.All || s.Only != nil }
 
 // Selected reports, for each of the node's GPUs, whether it is mpshare's.
 func (s Selection) Selected(n node.Node) []bool {
-	only := map[string]bool{}
-	for _, entry := range s.Only {
-		only[strings.ToLower(entry)] = true
-	}
 	selected := make([]bool, len(n.GPUs))
 	for i, names := range namesOf(n) {
-		selected[i] = s.Only == nil || slices.ContainsFunc(names, func(name string) bool { return only[name] })
+		selected[i] = s.Only == nil || slices.ContainsFunc(s.Only, names.has)
 	}
 	return selected
 }
 
 // Unmatched returns the entries that select nothing on this node.
-func (s Selection) Unmatched(n node.Node) []string {
+func (s Selection) Unmatched(n node.Node) (unmatched []string) {
 	names := slices.Concat(namesOf(n)...)
-	var unmatched []string
 	for _, entry := range s.Only {
-		if !slices.Contains(names, strings.ToLower(entry)) {
+		if !names.has(entry) {
 			unmatched = append(unmatched, entry)
 		}
 	}
 	return unmatched
 }
 
-// namesOf lists, for each GPU, the entries that select it, in lower case.
-func namesOf(n node.Node) [][]string {
+// gpuNames are the entries that select a GPU, in lower case.
+type gpuNames []string
+
+func (names gpuNames) has(entry string) bool { return slices.Contains(names, strings.ToLower(entry)) }
+
+func namesOf(n node.Node) []gpuNames {
 	indexes := map[string]int{}
-	names := make([][]string, len(n.GPUs))
+	names := make([]gpuNames, len(n.GPUs))
 	for i, g := range n.GPUs {
 		card := g.Card()
 		if _, seen := indexes[card]; !seen {
 			indexes[card] = len(indexes)
 		}
-		names[i] = []string{strings.ToLower(g.UUID), strings.ToLower(card), strconv.Itoa(indexes[card])}
+		names[i] = gpuNames{strings.ToLower(g.UUID), strings.ToLower(card), strconv.Itoa(indexes[card])}
 	}
 	return names
 }

@@ -163,15 +163,13 @@ func (c *decoder) readDriverRoot(v document.Value) error {
 }
 
 func (c *decoder) readSkipContainers(v document.Value) (err error) {
-	if c.SkipContainers, err = words(v); err != nil {
-		return err
-	}
+	c.SkipContainers, err = words(v)
 	for _, pattern := range c.SkipContainers {
 		if _, err := path.Match(pattern, ""); err != nil {
 			return fmt.Errorf("has %s, which is no name or pattern like istio-*", spelling.Quote(pattern))
 		}
 	}
-	return nil
+	return err
 }
 
 func (c *decoder) readNamespaces(v document.Value) error {

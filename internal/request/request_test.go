@@ -163,7 +163,8 @@ func TestLone(t *testing.T) {
 		{"an annotation wins", "memory=2Gi", "MPSHARE_MEMORY=1Gi", "memory=2Gi"},
 		{"over another way to say it", "fraction=0.5", "MPSHARE_MEMORY=1Gi MPSHARE_COMPUTE=5", "fraction=0.5"},
 		{"and the other way round", "memory=2Gi", "MPSHARE_FRACTION=1", "memory=2Gi"},
-		{"the last variable counts", "gpus=2", "MPSHARE_MEMORY=1Gi MPSHARE_MEMORY=3Gi MPSHARE_MODEL=T4 MPSHARE_MODEL=", "gpus=2|memory=3Gi"},
+		{"the last variable counts", "gpus=2", "MPSHARE_MEMORY=1Gi MPSHARE_MEMORY=3Gi MPSHARE_MODEL=T4 MPSHARE_MODEL=",
+			"gpus=2|memory=3Gi"},
 		{"an unknown variable is kept, to be refused", "gpus=2", "MPSHARE_MEMROY=1Gi MPSHARE_GRANTED_GPUS=x", "gpus=2|memroy=1Gi"},
 	} {
 		require.Equal(t, Filter(annotate(tc.want)), Lone(annotate(tc.annotations), strings.Fields(tc.env)), tc.name)
@@ -183,7 +184,8 @@ func TestLone(t *testing.T) {
 
 func FuzzParsePod(f *testing.F) {
 	for _, keys := range []string{
-		"memory=1,500.5Mi|compute=25%", "fraction=1/6|gpus=all|containers=app,x", "app.memory=25%|app.uuid=GPU-a|app.model=T4,|app.priority=low",
+		"memory=1,500.5Mi|compute=25%", "fraction=1/6|gpus=all|containers=app,x",
+		"app.memory=25%|app.uuid=GPU-a|app.model=T4,|app.priority=low",
 	} {
 		f.Add(keys, "app")
 	}

@@ -203,8 +203,8 @@ func parseList(value string, alsoSplits func(rune) bool) ([]string, error) {
 	var items []string
 	value = strings.Trim(unwrap(value), "[]")
 	for item := range strings.FieldsFuncSeq(value, func(r rune) bool { return r == ',' || r == ';' || alsoSplits(r) }) {
-		if item = unwrap(item); item != "" {
-			items = append(items, item)
+		if bare := unwrap(item); bare != "" {
+			items = append(items, bare)
 		}
 	}
 	if items == nil {

@@ -3,6 +3,7 @@ package size
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/big"
 	"strings"
 	"unicode"
@@ -71,11 +72,7 @@ func bytesIn(unit, number string) (int64, error) {
 		return 0, fmt.Errorf("has a unit that tools read differently; write %s%si (binary) or %s%s (decimal)",
 			number, prefix, number, prefix)
 	}
-	bytes := int64(1)
-	for range power {
-		bytes *= 1000
-	}
-	return bytes, nil
+	return int64(math.Pow10(3 * power)), nil // Even 1e18 is exact as a float.
 }
 
 // withLikelyUnit guesses from a bare number's size whether it counts GiB, MiB or bytes.

@@ -84,14 +84,9 @@ func (r recipe) write(output string) error {
 		return err
 	}
 	files := map[string]string{}
-	err = fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			files[name] = path.Join(dir, name)
-		}
-		return err
-	})
-	if err != nil {
-		return err
+	blobs, _ := fs.Glob(os.DirFS(dir), "blobs/*/*") // The pattern is well formed.
+	for _, name := range append(blobs, "index.json", "oci-layout") {
+		files[name] = path.Join(dir, name)
 	}
 	archive, err := pack(files)
 	if err != nil {
@@ -146,10 +141,12 @@ func pack(files map[string]string) ([]byte, error) {
 		var data []byte
 		if !strings.HasSuffix(name, "/") {
 			var err error
-			if data, err = os.ReadFile(entries[name]); err != nil {
+			data, err = os.ReadFile(entries[name])
+			if err != nil {
 				return nil, fmt.Errorf("%s: %w", name, err)
 			}
-			if header.Size = int64(len(data)); !bytes.HasPrefix(data, []byte("\x7fELF")) {
+			header.Size = int64(len(data))
+			if !bytes.HasPrefix(data, []byte("\x7fELF")) {
 				header.Mode = 0o644
 			}
 		}
