@@ -17,7 +17,7 @@ SOURCES = $(shell find . \( -name '.?*' -o -path ./bin -o -path ./dist \) -prune
 MODULES = $(dir $(call SOURCES,go.mod))
 COMMANDS := $(patsubst cmd/%/main.go,%,$(wildcard cmd/*/main.go))
 TOOLKIT := github.com/NVIDIA/nvidia-container-toolkit
-RACE_COMMANDS := mpsd mpshare-nri
+RACE_PROGRAMS := $(addprefix bin/race/,mpsd mpshare-nri mpshare-hook mpshare-cdi-hook)
 NODE_PACKAGES = $(sort $(dir $(shell grep -lE '^//go:build.*\bnode\b' $(call SOURCES,*_test.go))))
 # These need programs from conda-forge, or the releases that its compilers build.
 CONDA_PACKAGES = $(filter ./plugin/dra/% $(addprefix ./tests/,dra/ engines/ helm/ install/ talos/),$(NODE_PACKAGES))
@@ -87,12 +87,12 @@ test-node: test-setup ## Run the tests that need root; TESTFLAGS='-run Grant -v'
 	@echo "go test -tags node $(TESTFLAGS) $(NODE_PACKAGES)"
 	@$(NODE_TEST) $(NODE_PACKAGES)
 
-test-full: test test-conda test-tidy test-race fuzz $(OLD_CONTAINERDS:%=test-containerd-%) ## Also run the slow suites that docs/testing.md lists
+test-full: test test-conda test-tidy test-race fuzz $(OLD_CONTAINERDS:%=test-containerd-%) ## Run the slow suites too
 
 test-containerd-%: test-setup tools-containerd-% FORCE ## Run the main end-to-end tests on an older containerd
 	$(MAKE) test-node TESTNODE_CONTAINERD=$* NODE_PACKAGES=./tests/e2e TESTFLAGS='-run ^TestGrant'
 
-test-race: test-setup $(RACE_COMMANDS:%=bin/race/%) bin/race/mpshare-hook bin/race/mpshare-cdi-hook ## Run the end-to-end, engine and soak tests on daemons built with the race detector
+test-race: test-setup $(RACE_PROGRAMS) ## Run the end-to-end, engine and soak tests on daemons built with the race detector
 	$(MAKE) test-node TESTNODE_BIN=$(CURDIR)/bin/race NODE_PACKAGES='./tests/e2e ./tests/engines ./tests/soak'
 
 bin/race/%: FORCE

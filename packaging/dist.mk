@@ -79,5 +79,6 @@ install: $(HOST_PROGRAMS:%=bin/%) bin/manual ## Install under PREFIX (/usr/local
 	@echo 'Installed in $(DESTDIR)$(PREFIX). To start mpshare, run "sudo $(PREFIX)/bin/mpshare setup --restart".'
 
 uninstall: ## Drain the node, undo "mpshare setup" and remove what "make install" installed
-	@[[ -x '$(DESTDIR)$(PREFIX)/share/mpshare/uninstall' ]] || { echo 'mpshare is not installed in $(DESTDIR)$(PREFIX); set PREFIX' >&2; exit 1; }
+	@[[ -x '$(DESTDIR)$(PREFIX)/share/mpshare/uninstall' ]] || \
+		{ echo 'mpshare is not installed in $(DESTDIR)$(PREFIX); set PREFIX' >&2; exit 1; }
 	@$(AS_OWNER) '$(DESTDIR)$(PREFIX)/share/mpshare/uninstall' $(UNDO_FLAGS)

@@ -8,7 +8,8 @@ PACK_IMAGE = bin/pack-image -version '$(VERSION)' -arches '$(IMAGE_ARCHES)'
 image_builds = $(foreach arch,$(IMAGE_ARCHES),$(1:%=dist/linux-$(arch)/%))
 image_files = $(foreach program,$(2),$(1)/$(program)=dist/linux-ARCH/$(program))
 
-# $(call write_notices,NAME,PROGRAMS) gathers their modules' licences, and $(call image_licences,FOLDER,NAME) puts those and ours in an image.
+# $(call write_notices,NAME,PROGRAMS) gathers their modules' licences,
+# and $(call image_licences,FOLDER,NAME) puts those and ours in an image.
 write_notices = mkdir -p dist/.stage && packaging/notices $(call image_builds,$(2)) >dist/.stage/$(1).notices
 image_licences = $(1)/share/licenses/mpshare/LICENSE=LICENSE $(1)/share/licenses/mpshare/NOTICES=dist/.stage/$(2).notices
 

@@ -8,7 +8,8 @@ BUILD_TAGS += compat
 .PHONY: test-compat last-release
 
 test-compat: NODE_ENV += RELEASE_TREE
-test-compat: build tools last-release tools-apidiff tools-kubernetes tools-engines ## Compare this tree with the last release, and upgrade and roll back under clients
+test-compat: tools-apidiff tools-kubernetes tools-engines
+test-compat: build tools last-release ## Compare this tree with the last release, and upgrade and roll back under clients
 	RELEASE_TREE=$(RELEASE_TREE) go test -tags compat -count=1 -timeout 40m $(TESTFLAGS) -skip ^TestUpgrade ./tests/compat
 	$(NODE_TEST) -tags compat -run ^TestUpgrade ./tests/compat
 
@@ -16,5 +17,6 @@ last-release: | $(RELEASE_TREE)
 	$(MAKE) -C $(RELEASE_TREE) build VERSION=$(LAST_RELEASE)
 
 $(RELEASE_TREE):
-	@git cat-file -e '$(LAST_RELEASE)^{commit}' || { echo 'This needs the history of a full clone: run "git fetch --unshallow".' >&2; exit 1; }
+	@git cat-file -e '$(LAST_RELEASE)^{commit}' || \
+		{ echo 'This needs the history of a full clone: run "git fetch --unshallow".' >&2; exit 1; }
 	rm -rf $(@D) && mkdir -p $@.new && git archive $(LAST_RELEASE) | tar -x -C $@.new && mv $@.new $@

@@ -16,7 +16,8 @@ func TestConfigKeysAreKept(t *testing.T) {
 	words := configWords(t, release)
 	offered := release.settings(t, words)
 	t.Logf("the release has these settings: %q", offered)
-	require.Subset(t, offered, []string{"minMemory", "namespaces.NAME.memory", "pools: per-gpu"}, "the release's answers were not understood")
+	require.Subset(t, offered, []string{"minMemory", "namespaces.NAME.memory", "pools: per-gpu"},
+		"the release's answers were not understood")
 	require.Empty(t, missing(offered, current.settings(t, words)))
 }
 

@@ -63,6 +63,11 @@ func (n node) installChart(tr tree) {
 		"--set=scheduler.enabled=true,scheduler.webhook.replicas=0")
 }
 
+func (n node) create(manifests string, flags ...string) harness.Result {
+	n.t.Helper()
+	return n.ExecInput(manifests, "kubectl", append([]string{"create", "--validate=false", "-f", "-"}, flags...)...)
+}
+
 // replaceWith upgrades or rolls back to a tree.
 func (n node) replaceWith(tr tree) {
 	n.t.Helper()
@@ -88,7 +93,7 @@ func (n node) startDRA() (stop func()) {
 		require.NoError(n.t, part.Start())
 	}
 	n.Until("the webhook answers", func() bool {
-		probe := n.ExecInput(annotatedPod("probe", ""), "kubectl", "create", "--validate=false", "--dry-run=server", "-o", "json", "-f", "-")
+		probe := n.create(annotatedPod("probe", ""), "--dry-run=server", "--output=json")
 		return strings.Contains(probe.Stdout, "resourceClaimTemplateName")
 	})
 	return func() {

@@ -54,7 +54,8 @@ func (n node) outputs() []string {
 	cases := "'" + n.release.path("tests/cases") + "'/*.yaml"
 	emptyNode := "'" + n.release.path("tests/nodes/l4x4.yaml") + "' "
 	for name, args := range map[string]string{
-		"status": "", "status --cluster": "", "gpus": "", "doctor": "", "plan": cases, "plan --lint": cases, "plan --node": emptyNode + cases,
+		"status": "", "status --cluster": "", "gpus": "", "doctor": "",
+		"plan": cases, "plan --lint": cases, "plan --node": emptyNode + cases,
 	} {
 		all = append(all, fieldsOf(n.t, name, n.Exec("sh", "-c", "mpshare "+name+" "+args+" -o json").Stdout)...)
 	}

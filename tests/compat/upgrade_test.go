@@ -39,7 +39,8 @@ func TestUpgradeAndRollbackInterruptNoClient(t *testing.T) {
 		t.Logf("the release shows %d routes, fields and metrics", len(missing(offered, nil)))
 		require.Subset(t, offered, []string{
 			"POST http://mpsd/v1/book", "GET http://127.0.0.1:9402/readyz", "POST https://" + n.webhookAddress + "/admit",
-			"metric mpshare_grants_total counter", "status.shares[].slices[].usedMiB", "status.ended[].cause", "doctor.checks[].findings[].code",
+			"metric mpshare_grants_total counter",
+			"status.shares[].slices[].usedMiB", "status.ended[].cause", "doctor.checks[].findings[].code",
 		}, "the release's answers were not understood")
 
 		t.Log("the upgrade")
@@ -87,7 +88,8 @@ func podWithClaim(name string) string {
 	return fmt.Sprintf(`{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": %[1]q}, "spec": {"devices":
 		{"requests": [{"name": "gpu", "exactly": {"deviceClassName": "mpshare.dev", "capacity": {"requests": {"memory": "2Gi"}}}}]}}}
 		{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": %[1]q}, "spec": {
-		"resourceClaims": [{"name": "gpu", "resourceClaimName": %[1]q}], %s, "resources": {"claims": [{"name": "gpu"}]}}]}}`, name, clientSpec)
+		"resourceClaims": [{"name": "gpu", "resourceClaimName": %[1]q}],
+		%s, "resources": {"claims": [{"name": "gpu"}]}}]}}`, name, clientSpec)
 }
 
 // startClients books a share in each way: by the plugin, by the webhook's claim, by a claim written by hand, and by Docker.
@@ -96,8 +98,7 @@ func (n node) startClients(name string) {
 	n.Until("the scheduler knows of the drain", func() bool {
 		return strings.Count(n.Exec("mpshare", "status", "--cluster", "-o", "json").Stdout, `"state": "ready"`) == 3
 	})
-	manifests := annotatedPod(name+"-pinned", "testnode") + annotatedPod(name+"-scheduled", "") + podWithClaim(name+"-claim")
-	result := n.ExecInput(manifests, "kubectl", "create", "--validate=false", "-f", "-")
+	result := n.create(annotatedPod(name+"-pinned", "testnode") + annotatedPod(name+"-scheduled", "") + podWithClaim(name+"-claim"))
 	require.Zero(n.t, result.Code, result)
 	n.runContainer(name, "MPSHARE_COMPUTE=10")
 }
@@ -134,7 +135,8 @@ func (n node) awaitClients(count int) (found clients) {
 	})
 	for _, s := range status.Shares {
 		require.EqualValues(n.t, 2048, s.Slices[0].BookedMiB, s.Pod)
-		found.shares = append(found.shares, fmt.Sprintln(s.Kind, s.ID, s.Namespace, s.Pod, s.Claim, s.Container, s.GPUs, s.Compute, s.Ceiling))
+		share := fmt.Sprintln(s.Kind, s.ID, s.Namespace, s.Pod, s.Claim, s.Container, s.GPUs, s.Compute, s.Ceiling)
+		found.shares = append(found.shares, share)
 	}
 	var driver simulator.Status
 	require.NoError(n.t, json.Unmarshal([]byte(n.Must("gpusim", "status")), &driver))
@@ -166,7 +168,7 @@ func (n node) requireAdmitsRightly() {
 		}
 	}
 	require.Less(t, free, bookable, "the clients are packed on the first GPU")
-	if free >= 512 {
+	if free >= 512 { // That is the least that a share can be.
 		require.Contains(t, n.runProcess(fmt.Sprintf("--memory=%dMi", free), "--uuid="+status.GPUs[0].UUID).Stdout, "mps=true")
 	}
 	require.Contains(t, n.runProcess(fmt.Sprintf("--memory=%dMi", max(free+1, 512)), "--uuid="+status.GPUs[0].UUID).Stderr, "no-capacity")

@@ -61,7 +61,8 @@ func (s *Sandbox) RunEventually(container Container) (instance *Instance) {
 	var last string
 	s.node.Until("the container is admitted", func() bool {
 		var err error
-		if instance, err = s.TryCreate(container); err != nil && err.Error() != last {
+		instance, err = s.TryCreate(container)
+		if err != nil && err.Error() != last {
 			last = err.Error()
 			s.node.t.Log(last)
 		}

@@ -60,7 +60,8 @@ func (n *Node) applyPod(name, namespace string, o object) Applied {
 			container.Env = append(container.Env, variable.Name+"="+variable.Value)
 		}
 		instance, err := pod.TryRun(container)
-		if pod.Err = err; err != nil {
+		if err != nil {
+			pod.Err = err
 			break
 		}
 		pod.Containers[c.Name] = instance

@@ -8,7 +8,8 @@ BUILD_TAGS += release
 
 test-install-setup: dist-$(shell go env GOHOSTARCH) tools-debian
 
-test-release: test-setup tools-debian tools-nfpm tools-cc-amd64 tools-cc-arm64 ## Check that fresh clones of HEAD build the same packages, and that "make install" works from one
+test-release: tools-debian tools-nfpm tools-cc-amd64 tools-cc-arm64
+test-release: test-setup ## Check that fresh clones of HEAD build the same packages, and that "make install" works from one
 	tests/install/release.sh dist/.stage/release
 	$(NODE_TEST) -tags node,release -run ^TestRelease ./tests/install
 

@@ -49,7 +49,8 @@ func snapshot(t *testing.T, dirs ...string) map[string]string {
 			} else if err != nil {
 				return err
 			}
-			if files[path] = info.Mode().String(); info.Mode().IsRegular() {
+			files[path] = info.Mode().String()
+			if info.Mode().IsRegular() {
 				files[path] += "\n" + readFile(t, path)
 			}
 			return nil

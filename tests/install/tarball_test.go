@@ -31,7 +31,7 @@ func unpack(t *testing.T, tarball string) string {
 
 // requirePortable checks that the programs need nothing but glibc 2.28, and only mpsd and the CDI hook that.
 func requirePortable(t *testing.T, prefix string, machine elf.Machine) {
-	for _, name := range []string{"mpsd", "mpshare", "mpshare-nri", "mpshare-hook", "mpshare-cdi-hook", "mpshare-runtime", "mpshare-nomad"} {
+	for _, name := range strings.Fields("mpsd mpshare mpshare-nri mpshare-hook mpshare-cdi-hook mpshare-runtime mpshare-nomad") {
 		program, err := elf.Open(filepath.Join(prefix, "bin", name))
 		require.NoError(t, err)
 		defer program.Close()
@@ -86,7 +86,8 @@ func TestTarballIsCompleteAndPortable(t *testing.T) {
 	}
 	require.Contains(t, run(t, "zcat", prefix+"/share/man/man1/mpshare-setup.1.gz"), "--dry-run")
 	require.Contains(t, run(t, "zcat", prefix+"/share/man/man8/mpsd.8.gz"), "-state-dir")
-	require.Contains(t, run(t, "bash", "-c", `. "$0" && complete -p mpshare`, prefix+"/share/bash-completion/completions/mpshare"), "mpshare")
+	completion := prefix + "/share/bash-completion/completions/mpshare"
+	require.Contains(t, run(t, "bash", "-c", `. "$0" && complete -p mpshare`, completion), "mpshare")
 
 	writeFile(t, prefix+"/share/man/man1/other.1", "")
 	run(t, prefix+"/share/mpshare/uninstall")

@@ -130,7 +130,8 @@ func requireLicences(t *testing.T, files map[string]file, prefix string) {
 			require.NoError(t, err, name)
 			for _, module := range info.Deps {
 				module = cmp.Or(module.Replace, module)
-				require.True(t, strings.Contains(notices, module.Path+"@"+module.Version+": "), "no notice for %s, in %s", module.Path, name)
+				listed := strings.Contains(notices, module.Path+"@"+module.Version+": ")
+				require.True(t, listed, "no notice for %s, in %s", module.Path, name)
 			}
 		}
 	}

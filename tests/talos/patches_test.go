@@ -23,7 +23,8 @@ func TestTalosctlAcceptsThePatches(t *testing.T) {
 	}
 	worker := filepath.Join(t.TempDir(), "worker.yaml")
 	talosctl("gen", "config", "test", "https://localhost:6443", "--output-types=worker", "--output="+worker,
-		"--config-patch=@"+harness.Path("configs/talos/driver-patch.yaml"), "--config-patch=@"+harness.Path("configs/talos/chart-patch.yaml"))
+		"--config-patch=@"+harness.Path("configs/talos/driver-patch.yaml"),
+		"--config-patch=@"+harness.Path("configs/talos/chart-patch.yaml"))
 	require.Contains(t, talosctl("validate", "--strict", "--mode=metal", "--config="+worker), "is valid")
 
 	var patched struct {

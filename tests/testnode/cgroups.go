@@ -214,7 +214,7 @@ func mountUnified() error {
 		return err
 	}
 	if have, _ := os.ReadFile(cgroupRoot + "/cgroup.controllers"); !slices.Contains(strings.Fields(string(have)), "cpu") {
-		return errors.New("runc needs the cpu controller; add +cpu to " + cgroupRoot + "/cgroup.subtree_control, which must hold no process")
+		return fmt.Errorf("runc needs the cpu controller; add +cpu to %s/cgroup.subtree_control, which must hold no process", cgroupRoot)
 	}
 	for _, pid := range []int{1, os.Getpid()} {
 		if err := writeFile(cgroupRoot+"/init/cgroup.procs", strconv.Itoa(pid)); err != nil {

@@ -74,7 +74,8 @@ func await(ready func() error, daemons ...string) func() error {
 	return func() error {
 		var last error
 		_ = poll(startTimeout, func() error {
-			if last = ready(); last != nil && keepsDying(daemons) {
+			last = ready()
+			if last != nil && keepsDying(daemons) {
 				return nil
 			}
 			return last

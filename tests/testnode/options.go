@@ -51,7 +51,8 @@ func parseOptions(args []string) (*options, error) {
 	if err := flags.Parse(args); err != nil {
 		return nil, err
 	}
-	if o.command = flags.Args(); len(o.command) == 0 {
+	o.command = flags.Args()
+	if len(o.command) == 0 {
 		return nil, errors.New("no command; usage: " + usage)
 	}
 	if o.gpus == "" && !o.noDriver {
