@@ -139,8 +139,8 @@ func movedOn(t *testing.T, c cluster) {
 	c.addTotals("twin", emptyStatus(t, "a30", 1))
 	c.Until("a pod that names a GPU is kept off a node that is only like its own", func() bool {
 		probe := pod("probe", "memory=1Gi", "uuid="+emptyStatus(t, "a30", 0).GPUs[0].UUID)
-		amended := c.tryApply(probe, "--dry-run=server", "-o", "jsonpath={.spec.affinity}")
-		return strings.Contains(amended.Stdout, `{"key":"metadata.name","operator":"NotIn","values":["twin"]}`)
+		mutated := c.tryApply(probe, "--dry-run=server", "-o", "jsonpath={.spec.affinity}")
+		return strings.Contains(mutated.Stdout, `{"key":"metadata.name","operator":"NotIn","values":["twin"]}`)
 	})
 	require.Len(t, list[corev1.Event](c, "events", "--field-selector=reason=ShareEvicted"), 1, "a bare pod or a Job's was evicted")
 

@@ -242,14 +242,14 @@ func admission(t *testing.T, c cluster) {
 	c.awaitEvent("huge", "ShareRefused", "no-such-gpu")
 	c.kubectl("delete", "pod", "huge")
 
-	amended := c.tryApply(pod("dry", "memory=1234Mi"), "--dry-run=server", "-o", "json").Stdout
+	mutated := c.tryApply(pod("dry", "memory=1234Mi"), "--dry-run=server", "-o", "json").Stdout
 	var p, copied corev1.Pod
-	require.NoError(t, json.Unmarshal([]byte(amended), &p))
+	require.NoError(t, json.Unmarshal([]byte(mutated), &p))
 	require.Equal(t, `["mpshare"]`, p.Annotations["required-plugins.noderesource.dev"])
 	require.NotContains(t, c.kubectl("get", "resourceclaimtemplates"), *p.Spec.ResourceClaims[0].ResourceClaimTemplateName,
 		"a dry run made a template")
-	require.NoError(t, json.Unmarshal([]byte(c.tryApply(amended, "--dry-run=server", "-o", "json").Stdout), &copied))
-	require.Equal(t, p.Spec, copied.Spec, "a copy of a pod is amended twice")
+	require.NoError(t, json.Unmarshal([]byte(c.tryApply(mutated, "--dry-run=server", "-o", "json").Stdout), &copied))
+	require.Equal(t, p.Spec, copied.Spec, "a copy of a pod is mutated twice")
 
 	pinned := newPod("pinned", "memory=20Gi")
 	pinned.Spec.NodeName = "testnode"
