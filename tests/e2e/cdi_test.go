@@ -57,6 +57,7 @@ func TestOwnSpecUsesOurHookAndNotTheHosts(t *testing.T) {
 				for _, hook := range hooks {
 					assert.Equal(t, "mpshare-cdi-hook", filepath.Base(hook.Path))
 				}
+				assert.NotContains(t, n.Must("cat", "/run/cdi/mpshare-gpu.json"), "apply-cuda-memory-limits")
 				awaitHealth(n)
 			})
 		})
@@ -159,4 +160,13 @@ func TestDevicesGetLinksInDevChar(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOwnSpecLeavesOutAnotherMPSDaemonsPipes(t *testing.T) {
+	onNode(t, harness.Options{Layout: "operator"}, func(t *testing.T, n *harness.Node) {
+		n.Must("mkdir", "-p", "/run/nvidia/driver/tmp/nvidia-mps")
+		n.Restart(harness.MPSD)
+		n.AwaitReady()
+		assert.NotContains(t, n.Must("cat", "/run/cdi/mpshare-gpu.json"), "/tmp/nvidia-mps")
+	})
 }

@@ -108,3 +108,13 @@ func TestXidInOneMIGInstanceClosesThatDeviceAlone(t *testing.T) {
 		})
 	})
 }
+
+func TestLibrariesLeftOnTheHostGiveWayToThoseOfTheLoadedModule(t *testing.T) {
+	onNode(t, harness.Options{NoDriver: true}, func(t *testing.T, n *harness.Node) {
+		n.Must("sh", "-c", "cd /usr/lib && echo >libnvidia-ml.so.470.1 && ln -s libnvidia-ml.so.470.1 libnvidia-ml.so.1")
+		awaitRefusal(n, smallPods(n), refusal.NotReady, "libnvidia-ml.so.470.1 can't be loaded")
+		n.InstallDriver("--layout", "operator")
+		assert.Equal(t, "/run/nvidia/driver", n.AwaitReady().DriverRoot)
+		requireShareStarts(t, n)
+	})
+}

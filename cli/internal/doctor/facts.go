@@ -14,7 +14,9 @@ import (
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/configfile"
 	"mpshare.dev/mpshare/internal/driver"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/version"
 	"mpshare.dev/mpshare/internal/wait"
 )
 
@@ -84,9 +86,22 @@ func gather(ctx context.Context, options Options) (*facts, error) {
 }
 
 func (f *facts) setStatus(status api.Status) {
+	addMissingCodes(&status)
 	f.status, f.poolLogs = &status, map[string]string{}
 	for _, pool := range status.Pools {
 		f.poolLogs[pool.Name] = tail(hostproc.Root(f.mpsdPID) + pool.Log)
+	}
+}
+
+// addMissingCodes gives general codes to the problems of an earlier release's mpsd, which has only their words.
+func addMissingCodes(status *api.Status) {
+	if status.Fault == nil && len(status.GPUs) == 0 && !status.Drained && !status.Starting {
+		status.Fault = problem.DriverError.New("%s", status.Problem)
+	}
+	for i, gpu := range status.GPUs {
+		if status.Version != version.Version && gpu.Closed != nil && !gpu.Draining && len(gpu.Findings) == 0 {
+			status.GPUs[i].Findings = []*problem.Problem{problem.GPUNotReady.New("%s", gpu.Problem)}
+		}
 	}
 }
 

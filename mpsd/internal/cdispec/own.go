@@ -109,6 +109,8 @@ func (d *Dir) generate(library *gpu.Library, gpus []node.GPU) (*specs.Spec, erro
 		nvcdi.WithDriverRoot(root), nvcdi.WithDevRoot(library.Install.DeviceRoot()),
 		nvcdi.WithLibrarySearchPaths(library.Install.LibraryDirs()), nvcdi.WithNVIDIACDIHookPath(d.hook),
 		nvcdi.WithLdconfigPath(findLdconfig()), nvcdi.WithFeatureFlags(nvcdi.FeatureDisableNvsandboxUtils),
+		// That hook would set the driver's limits, as root, from a tenant's variables.
+		nvcdi.WithDisabledHooks("apply-cuda-memory-limits"),
 	)
 	if err != nil {
 		return nil, err
@@ -121,7 +123,12 @@ func (d *Dir) generate(library *gpu.Library, gpus []node.GPU) (*specs.Spec, erro
 	if err != nil {
 		return nil, err
 	}
-	return spec.Raw(), nil
+	// Another MPS daemon's pipe directory would take a process that drops its variables out of its share.
+	raw := spec.Raw()
+	raw.ContainerEdits.Mounts = slices.DeleteFunc(raw.ContainerEdits.Mounts, func(m *specs.Mount) bool {
+		return m.ContainerPath == "/tmp/nvidia-mps"
+	})
+	return raw, nil
 }
 
 // findLdconfig returns the host's ldconfig, which the hook runs to make a container's library links.

@@ -150,6 +150,10 @@ func (f *Fleet) reconcileLocked(ctx context.Context, bookings Bookings) error {
 	survey, err := f.survey(ctx)
 	if err != nil {
 		f.publishWithoutDriver(err)
+		if f.loadedAnotherDriver() && !bookings.InUse(f.pooled()) {
+			f.stopUnused(ctx, bookings)
+			return f.releaseDriver()
+		}
 		if f.wholeDrained() {
 			f.stopUnused(ctx, bookings)
 			if f.library != nil && len(f.pools) == 0 {
@@ -169,6 +173,12 @@ func (f *Fleet) reconcileLocked(ctx context.Context, bookings Bookings) error {
 		return f.releaseDriver()
 	}
 	return nil
+}
+
+// loadedAnotherDriver reports whether the kernel module that has since been loaded belongs to other libraries than those in use.
+func (f *Fleet) loadedAnotherDriver() bool {
+	install, err := driver.Find(f.Config.DriverRoot)
+	return f.library != nil && err == nil && install != f.library.Install
 }
 
 func (f *Fleet) releaseDriver() error {
