@@ -13,9 +13,9 @@ import (
 // devicePluginDir is where device plugins listen for kubelet.
 const devicePluginDir = "/var/lib/kubelet/device-plugins"
 
-// DevicePlugin reports whether NVIDIA's device plugin, or a fork of it, is registered on the node, and the file that shows it.
+// DevicePlugin reports whether NVIDIA's device plugin, a fork of it or GKE's is registered on the node, and the file that shows it.
 func DevicePlugin(ctx context.Context) (evidence string, found bool) {
-	sockets, _ := filepath.Glob(devicePluginDir + "/nvidia-*.sock") // The pattern is well formed.
+	sockets, _ := filepath.Glob(devicePluginDir + "/nvidia*.sock") // The pattern is well formed.
 	for _, socket := range sockets {
 		// A plugin that was killed leaves its socket behind.
 		if conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "unix", socket); err == nil {
