@@ -110,6 +110,8 @@ func (d *Dir) generate(api nvml.Interface, install driver.Install, gpus []node.G
 		nvcdi.WithDriverRoot(root), nvcdi.WithDevRoot(install.DeviceRoot()),
 		nvcdi.WithLibrarySearchPaths(install.LibraryDirs()), nvcdi.WithNVIDIACDIHookPath(d.hook),
 		nvcdi.WithLdconfigPath(findLdconfig()), nvcdi.WithFeatureFlags(nvcdi.FeatureDisableNvsandboxUtils),
+		// That hook would set the driver's limits, as root, from a tenant's variables.
+		nvcdi.WithDisabledHooks("apply-cuda-memory-limits"),
 	)
 	if err != nil {
 		return nil, err
@@ -122,7 +124,12 @@ func (d *Dir) generate(api nvml.Interface, install driver.Install, gpus []node.G
 	if err != nil {
 		return nil, err
 	}
-	return spec.Raw(), nil
+	// Another MPS daemon's pipe directory would take a process that drops its variables out of its share.
+	raw := spec.Raw()
+	raw.ContainerEdits.Mounts = slices.DeleteFunc(raw.ContainerEdits.Mounts, func(m *specs.Mount) bool {
+		return m.ContainerPath == "/tmp/nvidia-mps"
+	})
+	return raw, nil
 }
 
 // findLdconfig returns the host's ldconfig, which the hook runs to make a container's library links.

@@ -151,6 +151,10 @@ func (f *Fleet) reconcile(ctx context.Context, bookings Bookings, monitor Monito
 	survey, err := f.survey(ctx)
 	if err != nil {
 		f.publishWithoutDriver(err)
+		if f.loadedAnotherDriver() && !bookings.InUse(f.pooled()) && !f.library.Hung() {
+			f.stopUnused(ctx, bookings)
+			return f.releaseDriver()
+		}
 		if f.record().wholeDrained() {
 			f.stopUnused(ctx, bookings)
 			// A process can't replace itself while one of its threads is stuck in the driver.
@@ -171,6 +175,12 @@ func (f *Fleet) reconcile(ctx context.Context, bookings Bookings, monitor Monito
 		return f.releaseDriver()
 	}
 	return nil
+}
+
+// loadedAnotherDriver reports whether the kernel module that has since been loaded belongs to other libraries than those in use.
+func (f *Fleet) loadedAnotherDriver() bool {
+	install, err := driver.Find(f.Config.DriverRoot)
+	return f.library != nil && err == nil && install != f.library.Install
 }
 
 func (f *Fleet) releaseDriver() error {

@@ -147,7 +147,7 @@ func TestDRA(t *testing.T) {
 		c.step("restarts lose nothing", func(t *testing.T, c cluster) { restarts(t, c, agent, webhook) })
 		c.step("a job, with an overrun", func(t *testing.T, c cluster) {
 			p := newPod("batch", "memory=4Gi")
-			p.Spec.Containers[0].Command = []string{"sh", "-c", "gpu-client --alloc 3Gi --hold 2m & gpu-client --alloc 3Gi --hold 2m & wait"}
+			p.Spec.Containers[0].Command = []string{"sh", "-c", strings.Repeat("gpu-client --alloc 3Gi --hold 2m & ", 2) + "wait"}
 			c.apply(workload("Job", p, ""))
 			c.awaitEvent("batch-", "ShareOverrun", "ended process")
 		})
@@ -242,14 +242,14 @@ func admission(t *testing.T, c cluster) {
 	c.awaitEvent("huge", "ShareRefused", "no-such-gpu")
 	c.kubectl("delete", "pod", "huge")
 
-	amended := c.tryApply(pod("dry", "memory=1234Mi"), "--dry-run=server", "-o", "json").Stdout
+	mutated := c.tryApply(pod("dry", "memory=1234Mi"), "--dry-run=server", "-o", "json").Stdout
 	var p, copied corev1.Pod
-	require.NoError(t, json.Unmarshal([]byte(amended), &p))
+	require.NoError(t, json.Unmarshal([]byte(mutated), &p))
 	require.Equal(t, `["mpshare"]`, p.Annotations["required-plugins.noderesource.dev"])
 	require.NotContains(t, c.kubectl("get", "resourceclaimtemplates"), *p.Spec.ResourceClaims[0].ResourceClaimTemplateName,
 		"a dry run made a template")
-	require.NoError(t, json.Unmarshal([]byte(c.tryApply(amended, "--dry-run=server", "-o", "json").Stdout), &copied))
-	require.Equal(t, p.Spec, copied.Spec, "a copy of a pod is amended twice")
+	require.NoError(t, json.Unmarshal([]byte(c.tryApply(mutated, "--dry-run=server", "-o", "json").Stdout), &copied))
+	require.Equal(t, p.Spec, copied.Spec, "a copy of a pod is mutated twice")
 
 	pinned := newPod("pinned", "memory=20Gi")
 	pinned.Spec.NodeName = "testnode"
@@ -307,7 +307,8 @@ func claimPod(name, claim string) string {
 
 func claimByHand(t *testing.T, c cluster) {
 	const claim = `{"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": %q},
-		"spec": {"devices": {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "mpshare.dev", "capacity": {"requests": {%s}}}}]}}}`
+		"spec": {"devices": {"requests": [{"name": "gpu",
+			"exactly": {"deviceClassName": "mpshare.dev", "capacity": {"requests": {%s}}}}]}}}`
 	c.apply(fmt.Sprintf(claim, "part", `"memory": "4G", "compute": "25"`), claimPod("first", "part"), claimPod("second", "part"),
 		fmt.Sprintf(claim, "whole", ""), claimPod("whole", "whole"))
 	c.awaitPods(3, 0)
