@@ -20,7 +20,7 @@ TOOLKIT := github.com/NVIDIA/nvidia-container-toolkit
 RACE_PROGRAMS := $(addprefix bin/race/,mpsd mpshare-nri mpshare-hook mpshare-cdi-hook)
 NODE_PACKAGES = $(sort $(dir $(shell grep -lE '^//go:build.*\bnode\b' $(call SOURCES,*_test.go))))
 # These need programs from conda-forge, or the releases that its compilers build.
-CONDA_PACKAGES = $(filter ./plugin/dra/% $(addprefix ./tests/,dra/ engines/ helm/ install/ talos/),$(NODE_PACKAGES))
+CONDA_PACKAGES = $(filter ./plugin/dra/% $(addprefix ./tests/,engines/ helm/ install/ talos/),$(NODE_PACKAGES))
 OLD_CONTAINERDS := 1.7.32 2.1.9 2.2.10
 BUILD_TAGS := node
 
