@@ -126,7 +126,9 @@ func flagsIn(help string) (flags []flag) {
 func (tr tree) accepted(t *testing.T, commands []command) (all []string) {
 	t.Helper()
 	for _, c := range commands {
-		if help, _ := tr.help(t, c.words); len(c.words) == 1 || strings.Contains(help, "Usage:\n  "+c.String()) {
+		// A program may hand a command over to another, whose name is then in the usage line.
+		usage := regexp.MustCompile(`Usage:\n  \S+ ` + strings.Join(c.words[1:], " "))
+		if help, _ := tr.help(t, c.words); len(c.words) == 1 || usage.MatchString(help) {
 			all = append(all, c.String())
 		}
 		for _, f := range c.flags {
