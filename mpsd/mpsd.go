@@ -20,6 +20,7 @@ import (
 	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/version"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/cdispec"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
@@ -30,6 +31,9 @@ import (
 
 // rebuildTimeout is how long a restarted mpsd waits for the NRI plugin to say what containerd has.
 const rebuildTimeout = 5 * time.Second
+
+// repairInterval is how soon a file of the state that is lost, or could not be written, is written again.
+const repairInterval = 2 * time.Second
 
 // Options say where mpsd's files are.
 type Options struct {
@@ -52,6 +56,7 @@ type daemon struct {
 	watchdog *watchdog.Watchdog
 	metrics  *metrics.Metrics
 	plugins  sessions
+	reports  *reports
 	store    ledger.Ledger
 	// configProblem is set if config is not what the file says, and socketLost while no front end can reach mpsd.
 	configProblem *problem.Problem
@@ -95,6 +100,7 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	var parts sync.WaitGroup
 	parts.Go(func() { d.serveSocket(running, socket) })
 	parts.Go(func() { d.serveProbes(running, options.MetricsAddress) })
+	parts.Go(func() { d.repairState(running) })
 	// Ready means that the socket answers, even with no GPU, so that no boot waits for one.
 	parts.Go(func() { service.NotifySystemd(running, func() bool { return d.livenessFailure() == nil }) })
 	go d.watchdog.Run(running) // Not waited for: it may be stuck in a driver that hangs.
@@ -119,6 +125,13 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	return nil
 }
 
+func (d *daemon) repairState(ctx context.Context) {
+	for wait.Sleep(ctx, repairInterval) {
+		d.shares.Repair()
+		d.reports.repair()
+	}
+}
+
 func (o *Options) complete() (err error) {
 	if o.HookDir == "" {
 		self, err := os.Executable()
@@ -140,7 +153,7 @@ func assemble(ctx context.Context, cfg config.Config, store ledger.Ledger, optio
 	if err != nil {
 		return nil, err
 	}
-	d := &daemon{config: cfg, log: log, store: store, plugins: sessions{marker: filepath.Join(options.StateDir, "plugin-seen")}}
+	d := &daemon{config: cfg, log: log, store: store, plugins: sessions{marker: filepath.Join(options.StateDir, api.PluginSeenFile)}}
 	d.fleet, err = fleet.New(ctx, fleet.Options{Config: cfg, StateDir: options.StateDir, Ledger: store, CDI: specs, Log: log})
 	if err != nil {
 		return nil, err
@@ -156,6 +169,7 @@ func assemble(ctx context.Context, cfg config.Config, store ledger.Ledger, optio
 		d.shares.AwaitRebuild(rebuildTimeout)
 	}
 	d.metrics = metrics.New(d.status)
+	d.reports = openReports(store, log, d.metrics.NewUngrantedCounter())
 	d.watchdog = watchdog.New(watchdog.Options{
 		Enforcement: cfg.Enforcement, Hardware: d.fleet, Bookings: d.shares, Log: log, OnKill: d.metrics.Killed,
 	})

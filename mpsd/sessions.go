@@ -10,7 +10,7 @@ import (
 
 // sessions counts the NRI plugins that are connected: one, or two during an upgrade.
 type sessions struct {
-	// marker is a file that tells the next mpsd that one has connected.
+	// marker is a file that tells the next mpsd, and the next plugin, that one has connected.
 	marker string
 
 	mu      sync.Mutex
@@ -27,7 +27,7 @@ func (s *sessions) expected() bool {
 }
 
 func (s *sessions) add(runtime api.Runtime) (remove func()) {
-	_ = os.WriteFile(s.marker, nil, 0o600) // Only a node with NRI's socket elsewhere needs it.
+	_ = os.WriteFile(s.marker, nil, 0o600) // Nothing depends on it alone.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.open++

@@ -46,6 +46,11 @@ func gateOf(container *nri.Container) (edits.Gate, bool) {
 	return edits.Gate{}, false
 }
 
+func hasGate(container *nri.Container) bool {
+	_, ok := gateOf(container)
+	return ok
+}
+
 func describe(container *nri.Container) edits.Container {
 	spec := oci.Spec{
 		Annotations: container.GetAnnotations(),

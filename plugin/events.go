@@ -3,6 +3,7 @@ package plugin
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,15 +20,17 @@ const callTimeout = 500 * time.Millisecond
 
 // handler answers one connection's events.
 type handler struct {
-	client  *api.Client
-	skip    *skipList
-	log     logrus.FieldLogger
-	granted grantedPods
-	breaker *breaker
+	client   *api.Client
+	skip     *skipList
+	reporter *reporter
+	log      logrus.FieldLogger
+	granted  grantedPods
+	breaker  *breaker
 	// ctx ends with the connection.
-	ctx       context.Context //nolint:containedctx // The stub's own contexts end with each event.
-	runtime   api.Runtime
-	connected atomic.Bool
+	ctx        context.Context //nolint:containedctx // The stub's own contexts end with each event.
+	runtime    api.Runtime
+	runtimePID int
+	connected  atomic.Bool
 }
 
 // Configure learns which runtime this is. Zero subscribes to each event that has a method.
@@ -44,10 +47,19 @@ func (h *handler) Synchronize(_ context.Context, pods []*nri.PodSandbox, contain
 	for _, pod := range pods {
 		byID[pod.GetId()] = pod
 	}
-	for _, container := range containers {
+	if slices.ContainsFunc(containers, hasGate) {
+		h.skip.notePredecessor()
+	}
+	for _, container := range containers { // First, as whether a pod has a grant bears on its other containers.
+		h.noteGrant(byID[container.GetPodSandboxId()], container)
+	}
+	for _, container := range slices.DeleteFunc(slices.Clone(containers), hasGate) {
 		_ = h.inspect(byID[container.GetPodSandboxId()], container) // It is in the container's log, and ours.
 	}
 	go h.maintainSession(h.ctx)
+	if slices.ContainsFunc(pods, func(pod *nri.PodSandbox) bool { return request.Filter(pod.GetAnnotations()) != nil }) {
+		go h.reportExited(h.ctx)
+	}
 	return nil, nil
 }
 
@@ -61,7 +73,7 @@ func (h *handler) CreateContainer(
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := h.precheck(ctx, annotations); err != nil {
+	if err := h.precheck(ctx, pod); err != nil {
 		refused := refusal.From(err)
 		h.logFor(holderOf(pod), container.GetName()).WithField("reason", refused.Reason).WithField("detail", refused.Detail).Warn("refused")
 		return nil, nil, err
@@ -74,25 +86,29 @@ func (h *handler) CreateContainer(
 		h.breaker.observe(err)
 		return nil, nil, err
 	}
-	h.granted.put(pod, container, grant.GPUs)
+	h.granted.put(pod, container, grant.GPUs, grant.Edits.Env)
 	return adjustment(grant, container), nil, nil
 }
 
 // precheck refuses what needs no answer from mpsd.
-func (h *handler) precheck(ctx context.Context, annotations map[string]string) error {
+func (h *handler) precheck(ctx context.Context, pod *nri.PodSandbox) error {
 	err := h.runtime.Check()
 	if err == nil {
 		err = h.breaker.check(ctx)
 	}
-	if err == nil {
-		return nil
+	if err == nil || h.granted.has(pod.GetId()) {
+		return err
 	}
-	_, malformed := request.ParsePod(annotations)
+	_, malformed := request.ParsePod(pod.GetAnnotations())
 	return cmp.Or(malformed, err) // Waiting won't cure a malformed request, so that comes first.
 }
 
 // StartContainer learns a granted container's pid, and catches one that was created while the plugin was away.
 func (h *handler) StartContainer(_ context.Context, pod *nri.PodSandbox, container *nri.Container) error {
+	if hasGate(container) {
+		h.noteGrant(pod, container)
+		return nil
+	}
 	return h.inspect(pod, container)
 }
 

@@ -33,13 +33,15 @@ type grantedPod struct {
 type grantedContainer struct {
 	id, name string
 	gpus     []string
-	uid      *uint32
-	process  proc.ID
+	// env has its grant's variables.
+	env     []string
+	uid     *uint32
+	process proc.ID
 }
 
 // identify returns the zero ID for a process that has ended or is yet to start.
 func identify(pid int) proc.ID {
-	info, _ := proc.Find(pid)
+	info, _ := proc.Lookup(pid)
 	return info.ID
 }
 
@@ -52,8 +54,8 @@ func pidIfAlive(id proc.ID) int {
 }
 
 // put adds or updates a container. Of a name's runs that have ended, the latest is enough to know its GPUs.
-func (g *grantedPods) put(pod *nri.PodSandbox, container *nri.Container, gpus []string) {
-	added := grantedContainer{container.GetId(), container.GetName(), gpus, uidOf(container), identify(pidOf(container))}
+func (g *grantedPods) put(pod *nri.PodSandbox, container *nri.Container, gpus, env []string) {
+	added := grantedContainer{container.GetId(), container.GetName(), gpus, env, uidOf(container), identify(pidOf(container))}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	known, ok := g.bySandbox[pod.GetId()]
@@ -68,6 +70,13 @@ func (g *grantedPods) put(pod *nri.PodSandbox, container *nri.Container, gpus []
 		g.bySandbox = map[string]grantedPod{}
 	}
 	g.bySandbox[pod.GetId()] = known
+}
+
+func (g *grantedPods) has(sandbox string) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	_, ok := g.bySandbox[sandbox]
+	return ok
 }
 
 func (g *grantedPods) forget(sandbox string) {
@@ -97,7 +106,7 @@ func (p grantedPod) request() api.RestoreRequest {
 	req := api.RestoreRequest{Holder: p.holder, Sandbox: sandbox, Annotations: p.annotations}
 	for _, c := range p.containers {
 		req.Containers = append(req.Containers, api.Container{
-			ID: c.id, Name: c.name, PID: pidIfAlive(c.process), GPUs: c.gpus, Spec: edits.Container{UID: c.uid},
+			ID: c.id, Name: c.name, PID: pidIfAlive(c.process), GPUs: c.gpus, Spec: edits.Container{Env: c.env, UID: c.uid},
 		})
 	}
 	return req

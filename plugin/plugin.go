@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/sirupsen/logrus"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/internal/wait"
 )
@@ -41,7 +43,7 @@ type Options struct {
 
 // Run serves the runtime until ctx ends, and connects again whenever the runtime has gone away.
 func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
-	skip := newSkipList(options.ConfigFile, log)
+	skip := newSkipList(options.ConfigFile, options.Socket, log)
 	// A plugin that the runtime launched has one connection, and ends with it.
 	launched := os.Getenv(nri.PluginSocketEnvVar) != ""
 	// Ready comes before connecting, as containerd's unit may wait for this one.
@@ -49,10 +51,11 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	go service.NotifySystemd(ctx, func() bool { skip.current(); return true })
 
 	client := api.NewClient(options.Socket)
+	reporter := &reporter{client: client, skip: skip, log: log, changed: skip.changed}
 	var delay time.Duration
 	var errs service.ErrorLog
 	for wait.Sleep(ctx, delay) {
-		h := &handler{client: client, skip: skip, log: log, breaker: newBreaker()}
+		h := &handler{client: client, skip: skip, reporter: reporter, log: log, breaker: newBreaker()}
 		err := h.serve(ctx, options.NRISocket, launched)
 		if ctx.Err() != nil {
 			break
@@ -74,14 +77,26 @@ func (h *handler) serve(ctx context.Context, socket string, launched bool) error
 	defer cancel(nil)
 	h.ctx = ctx
 	options := []stub.Option{stub.WithOnClose(func() { cancel(errClosed) })}
-	if !launched {
-		options = append(options, stub.WithPluginName(name), stub.WithPluginIdx(index), stub.WithSocketPath(socket))
+	if launched {
+		h.runtimePID = os.Getppid()
+	} else {
+		options = append(options, stub.WithPluginName(name), stub.WithPluginIdx(index), stub.WithSocketPath(socket), stub.WithDialer(h.dial))
 	}
 	connection, err := stub.New(h, options...)
 	if err != nil {
 		return fmt.Errorf("set up the NRI plugin: %w", err)
 	}
 	return runStub(ctx, connection)
+}
+
+// dial connects to the runtime, and notes its pid.
+func (h *handler) dial(socket string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(h.ctx, "unix", socket)
+	if err == nil {
+		peer, _ := proc.Peer(conn) // Without it, reportExited says what is lost.
+		h.runtimePID = int(peer.Pid)
+	}
+	return conn, err
 }
 
 // runStub keeps a connection until ctx ends. It doesn't wait on Start without limit,

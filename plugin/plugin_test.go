@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"testing"
+	"time"
 
 	nri "github.com/containerd/nri/pkg/adaptation"
 	"github.com/stretchr/testify/assert"
@@ -81,6 +82,7 @@ func TestAFrozenMpsdIsARefusalBeforeNRIGivesUp(t *testing.T) {
 func TestOnlyAContainerThatAsksAndHasNoGrantIsKilled(t *testing.T) {
 	ungranted, otherPID := newContainer(t, "app", fourGiB), newContainer(t, "other-pid-namespace", fourGiB)
 	otherPID.Id = "in-no-cgroup"
+	ungranted.CreatedAt = time.Now().Add(time.Hour).UnixNano() // After the config was written.
 	stopped := newContainer(t, "stopped", fourGiB)
 	stopped.State = nri.ContainerState_CONTAINER_STOPPED // Its pid may be another process's by now.
 	spared := []*container{
@@ -94,6 +96,7 @@ func TestOnlyAContainerThatAsksAndHasNoGrantIsKilled(t *testing.T) {
 	}
 
 	late := newContainer(t, "app", malformed)
+	late.CreatedAt = ungranted.CreatedAt
 	err := n.StartContainer(t.Context(), &nri.StartContainerRequest{Pod: late.pod, Container: late.Container})
 	require.ErrorContains(t, err, "asks for a share but has none")
 	late.requireKilled(t, "asks for a share but has none")
@@ -105,7 +108,7 @@ func TestABrokenConfigKillsNoPossibleSidecar(t *testing.T) {
 	sidecar.requireUntouched(t)
 }
 
-func TestAGrantedContainerIsKilledOnlyIfMpsdRejectsIt(t *testing.T) {
+func TestAGrantedContainerIsKilledOnNoAnswerOfMpsds(t *testing.T) {
 	app := newContainer(t, "app", fourGiB).withGate()
 	unready := &fakeMPSD{restoreRefusal: refusal.New(refusal.NotReady, "no driver yet")}
 	n := startNode(t, nodeOptions{mpsd: unready, existing: []*container{app}})
@@ -116,6 +119,16 @@ func TestAGrantedContainerIsKilledOnlyIfMpsdRejectsIt(t *testing.T) {
 	require.ErrorContains(t, err, "no driver yet", "nothing new is booked before what runs is restored")
 
 	require.NoError(t, unready.server.Close())
-	(&fakeMPSD{restoreRefusal: refusal.New(refusal.NoCapacity, "the GPU is full")}).start(t, n.socket)
-	app.requireKilled(t, "the GPU is full (found when a lost ledger was rebuilt")
+	<-(&fakeMPSD{restoreRefusal: refusal.New(refusal.NoCapacity, "the GPU is full")}).start(t, n.socket).sessions
+	app.requireUntouched(t)
+}
+
+func TestWhatAnotherReleaseMayHaveLetThroughIsLeftRunning(t *testing.T) {
+	app, sidecar := newContainer(t, "app", fourGiB).withGate(), newContainer(t, "envoy", fourGiB)
+	helper := newContainer(t, "helper", map[string]string{"mpshare.dev/app.memory": "4Gi", "mpshare.dev/from-a-later-release": "1"})
+	helper.CreatedAt = time.Now().Add(time.Hour).UnixNano()
+	sidecar.pod.Pid = 0 // So it may be older than the config, whatever the clock's grain.
+	startNode(t, nodeOptions{config: "skipContainers: [fluent-bit]", existing: []*container{app, sidecar, helper}})
+	sidecar.requireUntouched(t)
+	helper.requireUntouched(t)
 }

@@ -106,6 +106,8 @@ func (h *handler) probe(ctx context.Context) error {
 func (h *handler) holdSession(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
+	h.reporter.send(ctx)
+	go h.reporter.run(ctx)
 	h.breaker.set(nil, cancel)
 	h.log.Info("reconciled with mpsd")
 	err := h.client.Session(ctx, h.runtime)

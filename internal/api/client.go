@@ -58,7 +58,7 @@ func (c *Client) Release(ctx context.Context, req ReleaseRequest) error {
 	return err
 }
 
-// Restore brings the ledger up to date on one holder. Any refusal but not-ready means that its containers have no share.
+// Restore brings the ledger up to date on one holder. Only the first release refuses for any reason but not-ready.
 func (c *Client) Restore(ctx context.Context, req RestoreRequest) error {
 	_, err := call[struct{}](ctx, c, http.MethodPost, RouteRestore, req)
 	return err

@@ -94,7 +94,7 @@ func (id ID) Age() time.Duration {
 
 // Alive reports whether the process still runs. One that can't be read counts as running.
 func (id ID) Alive() bool {
-	info, err := Find(id.PID)
+	info, err := Lookup(id.PID)
 	return info.ID == id && err == nil || err != nil && !errors.Is(err, os.ErrProcessDone)
 }
 
@@ -108,7 +108,7 @@ func (id ID) Signal(signal os.Signal) error {
 		return err
 	}
 	defer func() { _ = process.Release() }()
-	info, err := Find(id.PID)
+	info, err := Lookup(id.PID)
 	if err != nil {
 		return err
 	}

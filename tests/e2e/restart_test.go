@@ -86,12 +86,12 @@ func TestLostLedgerIsRebuilt(t *testing.T) {
 			"removed":   os.Remove,
 			"all gone": func(record string) error {
 				require.NoError(t, os.Remove("/run/mpshare/node.json"))
+				require.NoError(t, os.RemoveAll(backupDir))
 				return os.RemoveAll(filepath.Dir(record))
 			},
 		} {
 			n.Crash(harness.MPSD)
-			records, err := filepath.Glob("/run/mpshare/ledger/*.json")
-			require.NoError(t, err)
+			records := recordsIn(t, ledgerDir)
 			require.Len(t, records, 1)
 			require.NoError(t, damage(records[0]))
 			n.Start(harness.MPSD)
@@ -110,17 +110,18 @@ func TestLostLedgerIsRebuilt(t *testing.T) {
 	})
 }
 
-func TestRebuiltLedgerChecksEachRequestAgain(t *testing.T) {
+func TestARebuiltShareIsNotJudgedByTodaysConfig(t *testing.T) {
 	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
-		client := runClient(askingPod(n, "web", "memory=4Gi"), "1Gi")
+		client := runClient(askingPod(n, "web", "fraction=1"), "1Gi")
+		want := n.Status().GPUs[0].BookedMiB
 		n.Crash(harness.MPSD)
-		require.NoError(t, os.RemoveAll("/run/mpshare/ledger"))
+		n.Must("rm", "-r", ledgerDir, backupDir)
 		require.NoError(t, os.MkdirAll("/etc/mpshare", 0o755))
-		require.NoError(t, os.WriteFile("/etc/mpshare/config.yaml", []byte("namespaces: {other: {}}"), 0o644))
+		require.NoError(t, os.WriteFile("/etc/mpshare/config.yaml", []byte("namespaces: {other: {}}\nreserveMemory: 2Gi"), 0o644))
 		n.Start(harness.MPSD)
 
-		assert.Contains(t, client.Wait().Stdout, "mpshare: not-allowed")
-		n.AwaitHolders()
+		assert.Equal(t, want, n.AwaitReady().GPUs[0].BookedMiB)
+		requireUninterrupted(t, n, client)
 	})
 }
 

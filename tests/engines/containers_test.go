@@ -44,6 +44,7 @@ func TestPodmanAndDocker(t *testing.T) {
 			{"Compose", testCompose},
 			{"a rootless engine is told why", testRootless},
 			{"without mpsd", testWithoutMpsd},
+			{"a lost record is rebuilt", testLostRecord},
 			{"the gate's refusal shows under crun", testGateUnderCrun},
 		} {
 			n.Subtest(tc.name, tc.test)
@@ -217,6 +218,21 @@ func testWithoutMpsd(t *testing.T, n *harness.Node) {
 	docker.remove(n, app.name)
 	n.Start(harness.MPSD)
 	n.AwaitReady()
+}
+
+func testLostRecord(t *testing.T, n *harness.Node) {
+	run(t, n, docker, quarter())
+	run(t, n, podman, quarter())
+	want := n.Status().Shares
+	n.Crash(harness.MPSD)
+	require.NoError(t, os.RemoveAll("/run/mpshare/ledger"))
+	n.Start(harness.MPSD)
+	got := n.AwaitReady().Shares
+	require.Len(t, got, 2)
+	for i := range got {
+		got[i].Slices[0].UsedMiB, want[i].Slices[0].UsedMiB = nil, nil
+	}
+	assert.Equal(t, want, got)
 }
 
 func testGateUnderCrun(t *testing.T, n *harness.Node) {

@@ -7,13 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-
-	"mpshare.dev/mpshare/internal/booking"
 )
 
 var errOtherBoot = errors.New("written before the last boot")
@@ -32,58 +28,6 @@ func BootID() (string, error) {
 
 // In returns the ledger in a state directory.
 func In(stateDir, boot string) Ledger { return Ledger{dir: stateDir, boot: boot} }
-
-func (l Ledger) holderDir() string            { return filepath.Join(l.dir, "ledger") }
-func (l Ledger) holderPath(key string) string { return filepath.Join(l.holderDir(), key+".json") }
-
-// Save writes a holder's record.
-func (l Ledger) Save(h Holder) error { return write(l.holderPath(h.Key()), l.boot, storeHolder(h)) }
-
-// Remove removes a holder's record, if it has one.
-func (l Ledger) Remove(key string) error {
-	if err := os.Remove(l.holderPath(key)); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return nil
-}
-
-// Holders reads every record. A damaged file doesn't spoil the rest: it is
-// reported in the error and removed, unless it is a newer release's.
-func (l Ledger) Holders() ([]Holder, error) {
-	entries, err := os.ReadDir(l.holderDir())
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	var holders []Holder
-	problems := []error{err}
-	for _, entry := range entries {
-		path := filepath.Join(l.holderDir(), entry.Name())
-		if strings.HasPrefix(entry.Name(), ".") { // A write that a crash cut short.
-			_ = os.Remove(path)
-			continue
-		}
-		stored, err := read[storedHolder](path, l.boot)
-		holder := loadHolder(stored)
-		if err == nil && (l.holderPath(holder.Key()) != path || !wellFormed(holder.Shares)) {
-			err = fmt.Errorf("%s: not a holder's record", path)
-		}
-		if err == nil {
-			holders = append(holders, holder)
-			continue
-		}
-		if !errors.Is(err, ErrNewer) {
-			_ = os.Remove(path) // If it stays, it is passed over again.
-		}
-		if !errors.Is(err, errOtherBoot) {
-			problems = append(problems, err)
-		}
-	}
-	return holders, errors.Join(problems...)
-}
-
-func wellFormed(shares []booking.Share) bool {
-	return len(shares) > 0 && !slices.ContainsFunc(shares, func(share booking.Share) bool { return len(share.Slices) == 0 })
-}
 
 func write[T any](path, boot string, record T) error {
 	data, err := json.Marshal(file[T]{formatVersion, boot, record})

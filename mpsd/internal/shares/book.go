@@ -2,6 +2,7 @@ package shares
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -24,13 +25,13 @@ import (
 func (r *Registry) Book(req api.BookRequest) (*edits.Grant, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	asked, err := r.resolveLocked(req.Holder, req.Annotations)
-	if err != nil {
-		return nil, err
-	}
+	asked, unresolved := r.resolveLocked(req.Holder, req.Annotations)
 	name, ok := requestedShare(asked, req.Container)
+	if unresolved != nil {
+		name, ok = r.earlierShareLocked(asked, req.Container)
+	}
 	if !ok {
-		return nil, nil //nolint:nilnil // No share is an answer.
+		return nil, unresolved // With no error, no share is the answer.
 	}
 	if err := req.Spec.CanTakeGrant(req.Container); err != nil {
 		return nil, err
@@ -44,7 +45,10 @@ func (r *Registry) Book(req api.BookRequest) (*edits.Grant, error) {
 	if err != nil {
 		return nil, err
 	}
-	share, _ := h.Share(name)
+	share, ok := h.Share(name)
+	if !ok { // The earlier booking has ended, and only another release could make a new one.
+		return nil, unresolved
+	}
 	grant, err := r.grantLocked(view, h, share, req, uid)
 	if err != nil {
 		return nil, err
@@ -147,7 +151,7 @@ func (r *Registry) completeLocked(view *fleet.View, h ledger.Holder, place func(
 	case view.Problem != nil:
 		return h, view.Problem
 	case r.rebuildingLocked():
-		return h, errRebuilding
+		return h, r.holdBackLocked()
 	}
 	shares, err := place()
 	if err != nil && !slices.Contains([]refusal.Reason{refusal.InvalidRequest, refusal.NoSuchGPU}, refusal.From(err).Reason) {
@@ -168,7 +172,9 @@ func (r *Registry) commitLocked(h ledger.Holder) error {
 	replaces := held && !before.BookedAt.Equal(h.BookedAt)
 	switch {
 	case replaces || len(before.Shares) != len(h.Shares):
-		if err := r.Store.Save(h); err != nil {
+		if err := r.Store.Save(h); errors.Is(err, ledger.ErrNoBackup) {
+			r.unsaved[h.Key()] = true
+		} else if err != nil {
 			return refusal.New(refusal.NotReady, "the ledger can't be written, so no new share is booked: %v", err)
 		}
 		r.putLocked(h)

@@ -68,10 +68,11 @@ func (r *Registry) freeLocked(h ledger.Holder, cause ledger.State) {
 	delete(r.holders, h.Key())
 	log := LogFor(r.Log, h.Holder)
 	log.WithField("cause", string(cause)).Info("released")
-	if err := r.Store.Remove(h.Key()); err != nil {
+	if err := r.syncLocked(h.Key()); err != nil {
 		log.WithError(err).Warn("can't remove a record from the ledger")
 	}
-	if err := r.Specs.RemoveShares(r.holdsLocked); err != nil {
+	mayHold := func(key string) bool { return r.holdsLocked(key) || r.unreadable != nil && key != h.Key() }
+	if err := r.Specs.RemoveShares(mayHold); err != nil {
 		log.WithError(err).Warn("can't remove a share's CDI spec")
 	}
 	if !r.Hardware.View().Settled() {

@@ -80,6 +80,9 @@ func (w *world) restart(t *rapid.T, loseLedger bool) {
 	}
 	if loseLedger {
 		require.NoError(t, os.RemoveAll(w.dir))
+		if rapid.Bool().Draw(t, "the backups too") {
+			require.NoError(t, os.RemoveAll(w.dir+"-backup"))
+		}
 	}
 	var ctx context.Context
 	ctx, w.stop = context.WithCancel(context.Background())

@@ -43,6 +43,16 @@ func requestedShare(h ledger.Holder, container string) (string, bool) {
 	return h.Request.ShareOf(container, nil)
 }
 
+// earlierShareLocked names the share that a container had before it restarted, whatever its annotations mean to this release.
+func (r *Registry) earlierShareLocked(asked ledger.Holder, container string) (string, bool) {
+	known := r.holders[asked.Key()]
+	i := slices.IndexFunc(known.Containers, func(c ledger.Container) bool { return c.Name == container })
+	if i < 0 || !maps.Equal(known.Annotations, asked.Annotations) {
+		return "", false
+	}
+	return known.Containers[i].Share, true
+}
+
 // unplaced returns the holder's requests that have no share yet.
 func unplaced(h ledger.Holder) []request.Request {
 	return slices.DeleteFunc(slices.Clone(h.Request.Requests), func(r request.Request) bool {

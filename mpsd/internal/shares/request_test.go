@@ -44,6 +44,9 @@ func TestWhatTheLedgerHasIsNotParsedAgain(t *testing.T) {
 	require.NoError(t, r.Restore(restore), "what runs goes on")
 	require.Len(t, r.Holders()[0].Running(), 1)
 	_, err = r.Book(later)
+	require.NoError(t, err, "and restarts")
+	later.Container = "another"
+	_, err = r.Book(later)
 	require.ErrorContains(t, err, "unknown key", "a new container must not start with no share")
 }
 

@@ -1,8 +1,12 @@
 package shares
 
 import (
+	"cmp"
+	"errors"
 	"maps"
+	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"mpshare.dev/mpshare/internal/api"
@@ -28,13 +32,17 @@ func (r *Registry) AwaitRebuild(longest time.Duration) {
 func (r *Registry) Rebuilding() *refusal.Error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.rebuildingLocked() {
-		return errRebuilding
-	}
-	return nil
+	return r.holdBackLocked()
 }
 
-func (r *Registry) rebuildingLocked() bool { return time.Now().Before(r.rebuildUntil) }
+func (r *Registry) holdBackLocked() *refusal.Error {
+	if r.unreadable == nil && time.Now().Before(r.rebuildUntil) {
+		return errRebuilding
+	}
+	return r.unreadable
+}
+
+func (r *Registry) rebuildingLocked() bool { return r.holdBackLocked() != nil }
 
 func (r *Registry) awaitsRebuild(key string) bool {
 	r.mu.Lock()
@@ -50,7 +58,7 @@ func (r *Registry) Rebuilt() {
 	r.rebuildUntil = time.Time{}
 	view := r.Hardware.View()
 	for _, h := range r.holders {
-		if len(unplaced(h)) == 0 {
+		if len(unplaced(h)) == 0 || r.unreadable != nil {
 			continue
 		}
 		gpus := r.bookingsOnlyLocked(view, h)
@@ -65,31 +73,29 @@ func (r *Registry) Rebuilt() {
 	}
 }
 
-// Restore takes the runtime's word for a holder where the ledger has lost it. What its containers claim is
-// checked as a new request would be, but on the GPUs that they already have. What the ledger has is not checked again.
-func (r *Registry) Restore(req api.RestoreRequest) (err error) {
+// Restore takes the runtime's word for a holder where the ledger has lost it, backup and all. A container that has
+// the gate was granted, so it is not judged again. Any error means that it is to be tried again.
+func (r *Registry) Restore(req api.RestoreRequest) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	before, held := r.holders[req.Holder.Key()]
 	h := before
-	sandbox, sandboxErr := proc.Find(req.Sandbox.PID)
+	sandbox, sandboxErr := proc.Lookup(req.Sandbox.PID)
 	switch {
+	case !held && sandboxErr != nil && !errors.Is(sandboxErr, os.ErrProcessDone):
+		return sandboxErr
 	case !held:
-		h, err = r.resolveLocked(req.Holder, req.Annotations)
-		if err != nil {
-			return err
-		}
+		h, _ = r.resolveLocked(req.Holder, req.Annotations) // A later release may have granted what this one can't read.
 		h.Sandbox, h.Process, h.Stopped = req.Sandbox.ID, sandbox.ID, h.Kind == api.KindPod && sandboxErr != nil
 	case h.Sandbox != req.Sandbox.ID && !maps.Equal(h.Annotations, request.Filter(req.Annotations)):
 		return nil // These containers belong to a sandbox that has been replaced.
 	case sandboxErr == nil && !h.Process.Alive():
 		h.Sandbox, h.Process, h.Stopped = req.Sandbox.ID, sandbox.ID, false
 	}
-	shares, err := r.lostSharesLocked(h, req.Containers)
+	h, err := r.withLostSharesLocked(h, req.Containers)
 	if err != nil {
 		return err
 	}
-	h.Shares = slices.Concat(h.Shares, shares)
 	for _, container := range req.Containers {
 		known := slices.ContainsFunc(h.Containers, func(old ledger.Container) bool { return old.ID == container.ID })
 		if share, err := bookedShare(h, container); err == nil && !known && container.PID != 0 {
@@ -98,7 +104,7 @@ func (r *Registry) Restore(req api.RestoreRequest) (err error) {
 			}
 		}
 	}
-	changed := len(shares) > 0 || h.Process != before.Process || !slices.Equal(h.Containers, before.Containers)
+	changed := len(h.Shares) != len(before.Shares) || h.Process != before.Process || !slices.Equal(h.Containers, before.Containers)
 	if changed && len(h.Shares) > 0 {
 		LogFor(r.Log, h.Holder).Info("restored from what the runtime has")
 		r.updateLocked(h)
@@ -107,38 +113,94 @@ func (r *Registry) Restore(req api.RestoreRequest) (err error) {
 	return nil
 }
 
-// lostSharesLocked places the shares that containers have and the record lacks.
-func (r *Registry) lostSharesLocked(h ledger.Holder, containers []api.Container) ([]booking.Share, error) {
-	view, pinned := r.Hardware.View(), map[string][]string{}
-	draining := func(uuid string) bool {
-		g, _ := view.Find(uuid)
-		return g.Draining
-	}
-	for _, container := range containers {
-		if container.PID == 0 && slices.ContainsFunc(container.GPUs, draining) {
-			continue // A forced drain may have killed it, and taken its share back.
+// withLostSharesLocked adds the shares that containers have and the record lacks.
+func (r *Registry) withLostSharesLocked(h ledger.Holder, containers []api.Container) (ledger.Holder, error) {
+	view := r.Hardware.View()
+	// Those that run come first, and then the latest.
+	containers = slices.Clone(containers)
+	slices.Reverse(containers)
+	slices.SortStableFunc(containers, func(a, b api.Container) int { return cmp.Compare(min(b.PID, 1), min(a.PID, 1)) })
+	for _, c := range containers {
+		name := grantedShareName(h, c.Name)
+		if _, has := h.Share(name); has {
+			continue
 		}
-		if name, ok := requestedShare(h, container.Name); ok && (container.PID != 0 || pinned[name] == nil) {
-			pinned[name] = container.GPUs
+		if len(view.GPUs) == 0 {
+			return h, refusal.New(refusal.NotReady, "the ledger can't be rebuilt yet: %s", view.Problem.Detail)
+		}
+		share, err := r.grantedShareLocked(view, h, name, c)
+		switch {
+		case err != nil:
+			LogFor(r.Log, h.Holder).WithField("container", c.Name).WithError(err).Warn("can't tell what a container was granted")
+		case c.PID != 0 || r.hasRoomLocked(view, h, share):
+			h.Shares = append(slices.Clone(h.Shares), share)
 		}
 	}
-	lost := slices.DeleteFunc(unplaced(h), func(r request.Request) bool { return pinned[r.Name] == nil })
-	if len(lost) == 0 {
-		return nil, nil
+	return h, nil
+}
+
+// grantedShareName names the share of a container that is known to have one. It needs no request.
+func grantedShareName(h ledger.Holder, container string) string {
+	if name, ok := requestedShare(h, container); ok {
+		return name
 	}
-	if len(view.GPUs) == 0 {
-		return nil, refusal.New(refusal.NotReady, "the ledger can't be rebuilt yet: %s", view.Problem.Detail)
+	for annotation := range h.Annotations {
+		if strings.HasPrefix(annotation, request.Annotation(container, "")) {
+			return container
+		}
 	}
-	ask := r.askLocked(h, lost)
-	ask.Pinned = pinned
-	return placement.Place(r.bookingsOnlyLocked(view, h), r.Config, ask)
+	return ""
+}
+
+// grantedShareLocked works out what a container was granted.
+func (r *Registry) grantedShareLocked(view *fleet.View, h ledger.Holder, name string, c api.Container) (booking.Share, error) {
+	requests := slices.DeleteFunc(slices.Clone(h.Request.Requests), func(r request.Request) bool { return r.Name != name })
+	share, ok := c.Spec.GrantedShare(c.GPUs)
+	if ok {
+		share.Name = name
+		for i, slice := range share.Slices {
+			g, _ := view.Find(slice.UUID)
+			share.Slices[i].Pool = g.Pool
+		}
+		if len(requests) > 0 {
+			share.Compute = requests[0].Compute
+		}
+		return share, nil
+	}
+	// The first release's plugin sends no variables. The nearest thing is what the request would get on empty GPUs.
+	if len(requests) == 0 {
+		return share, errors.New("neither its spec nor its annotations can be read")
+	}
+	gpus := r.bookingsOnlyLocked(view, h)
+	for i := range gpus {
+		gpus[i].Booked = booking.Load{}
+	}
+	ask := placement.Ask{Pod: request.Pod{Requests: requests}, Pinned: map[string][]string{name: c.GPUs}}
+	shares, err := placement.Place(gpus, r.Config, ask)
+	if err != nil {
+		return share, err
+	}
+	return shares[0], nil
+}
+
+// hasRoomLocked is for a share in which nothing runs. A forced drain may have taken it back, and its room gone to another.
+func (r *Registry) hasRoomLocked(view *fleet.View, h ledger.Holder, share booking.Share) bool {
+	gpus := r.bookingsOnlyLocked(view, h)
+	placement.Book(gpus, []booking.Share{share})
+	for i, g := range gpus {
+		budget := booking.Load{Memory: g.Usable, Compute: r.Config.ComputeBudget(), Shares: placement.MaxShares}
+		if slices.Contains(share.UUIDs(), g.UUID) && (view.GPUs[i].Draining || !budget.Holds(g.Booked)) {
+			return false
+		}
+	}
+	return true
 }
 
 // bookingsOnlyLocked shows the GPUs with their bookings alone. Until all are restored, running clients look like outsiders.
 func (r *Registry) bookingsOnlyLocked(view *fleet.View, h ledger.Holder) []booking.GPU {
 	gpus := r.gpusLocked(view, h)
 	for i := range gpus {
-		gpus[i].Closed, gpus[i].Foreign = nil, 0
+		gpus[i].Closed, gpus[i].Foreign, gpus[i].ExtraClients = nil, 0, 0
 	}
 	return gpus
 }

@@ -6,7 +6,6 @@ package shares
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -18,6 +17,8 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/service"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
@@ -27,6 +28,7 @@ type Store interface {
 	Holders() ([]ledger.Holder, error)
 	Save(ledger.Holder) error
 	Remove(key string) error
+	Missing([]ledger.Holder) (keys []string)
 }
 
 // Hardware is the node's GPUs. A fleet.Fleet is one.
@@ -65,26 +67,23 @@ type Registry struct {
 	outsiders []Outsider
 	// rebuildUntil holds back new shares while the runtime may know of some that the ledger has lost.
 	rebuildUntil time.Time
+	// unreadable holds them back while a record can't be read.
+	unreadable *refusal.Error
+	// unsaved has the keys whose files have yet to be written or removed.
+	unsaved                 map[string]bool
+	readErrors, writeErrors service.ErrorLog
 }
 
 // Open reads the ledger, and frees what has ended since it was written. It watches processes until ctx ends.
 func Open(ctx context.Context, options Options) (*Registry, error) {
-	r := &Registry{Options: options, ctx: ctx, holders: map[string]ledger.Holder{}}
-	holders, err := r.Store.Holders()
-	if errors.Is(err, ledger.ErrNewer) {
-		return nil, err
-	} else if err != nil {
-		r.Log.WithError(err).Warn("part of the ledger is damaged, and will be rebuilt from what the runtime has")
-	}
+	r := &Registry{Options: options, ctx: ctx, holders: map[string]ledger.Holder{}, unsaved: map[string]bool{}}
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, h := range holders {
-		if len(h.Request.Requests) == 0 {
-			h.Request, _ = parseRequest(h) // Without one it keeps its shares, and its next container is told why.
-		}
-		r.putLocked(h)
+	err := r.loadLocked()
+	r.mu.Unlock()
+	if err != nil {
+		return nil, err
 	}
-	r.sweepLocked()
+	r.Repair()
 	return r, nil
 }
 
@@ -174,7 +173,7 @@ func processesOf(h ledger.Holder) []proc.ID {
 // updateLocked changes a record that is already booked. A ledger that can't be written must not harm its holder.
 func (r *Registry) updateLocked(h ledger.Holder) {
 	r.putLocked(h)
-	if err := r.Store.Save(h); err != nil {
+	if err := r.syncLocked(h.Key()); err != nil {
 		LogFor(r.Log, h.Holder).WithError(err).Warn("can't update the ledger")
 	}
 }

@@ -1,0 +1,32 @@
+package edits
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/size"
+)
+
+// GrantedShare reads a share's limits back from the spec of a container whose gate names these GPUs. The gate has
+// checked those variables, and the runtime keeps the spec. The share's name, pools and compute are not in it.
+func (c Container) GrantedShare(uuids []string) (share booking.Share, ok bool) {
+	last := func(name string) string {
+		values := append([]string{""}, c.values(name)...)
+		return values[len(values)-1]
+	}
+	limits := strings.Split(last(envMemoryLimit), ",")
+	for i, uuid := range uuids {
+		var device int
+		var memory size.MiB
+		// MIG devices have one limit in common.
+		if _, err := fmt.Sscanf(limits[min(i, len(limits)-1)], "%d=%dM", &device, &memory); err != nil || memory <= 0 {
+			return share, false
+		}
+		share.Slices = append(share.Slices, booking.Slice{UUID: uuid, Memory: memory})
+	}
+	ceiling, err := strconv.Atoi(last(envCeiling))
+	share.Ceiling, share.LowPriority = ceiling, last(envPriority) == "1"
+	return share, err == nil && len(uuids) > 0
+}

@@ -1,0 +1,112 @@
+package plugin
+
+import (
+	"errors"
+	"maps"
+	"strings"
+	"time"
+
+	nri "github.com/containerd/nri/pkg/api"
+	"github.com/sirupsen/logrus"
+	"golang.org/x/sys/unix"
+
+	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
+)
+
+// startTimeout is the longest that kubelet takes from asking for a container to having started it.
+const startTimeout = 2 * time.Minute
+
+const waitForPlugin = `the annotation required-plugins.noderesource.dev: '["mpshare"]' makes a pod wait for the plugin`
+
+var errNoGrant = refusal.New(refusal.NotReady,
+	"this container asks for a share but has none, so it is stopped: "+
+		"it was created while mpshare's NRI plugin was away; a restart gets one, and "+waitForPlugin)
+
+const mayBeSidecar = "this container has no share, and is left running, as it may have been skipped when it was created; " +
+	"if it needs a GPU, restart it"
+
+// verdict is why a container has no gate.
+type verdict int
+
+const (
+	asksNothing verdict = iota
+	// inDoubt means that it asks by today's rules, and that those in force when it was created are unknown.
+	inDoubt
+	missedItsGrant
+)
+
+// judge decides on a container with no gate. It was created within startTimeout before a time, and not before its sandbox.
+func (h *handler) judge(annotations map[string]string, container string, sandbox, before time.Time) verdict {
+	earliest := before.Add(-startTimeout)
+	if sandbox.After(earliest) {
+		earliest = sandbox
+	}
+	skipped, complete := h.skip.since(earliest)
+	if !request.Asks(annotations, container, skipped) {
+		return asksNothing
+	}
+	if !complete {
+		skipped = []string{"*"}
+	}
+	// A later release may have known what another key means, and let the container through.
+	known := maps.Clone(annotations)
+	maps.DeleteFunc(known, func(annotation, _ string) bool { return !request.IsKey(annotation) })
+	if !request.Asks(known, container, skipped) {
+		return inDoubt
+	}
+	return missedItsGrant
+}
+
+// inspect kills a container with no gate that should have had a share, and returns why. It needs no mpsd, which may be down too.
+func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
+	annotations := request.Filter(pod.GetAnnotations())
+	if annotations == nil {
+		return nil
+	}
+	first := identify(pidOf(container))
+	created := time.Unix(0, container.GetCreatedAt())
+	if container.GetCreatedAt() == 0 { // An older containerd doesn't say.
+		created = startOf(first)
+	}
+	report := func(message string) {
+		if pidOf(container) != 0 { // Otherwise it is inspected again if it starts.
+			h.reporter.add(holderOf(pod), container.GetName(), container.GetId(), message)
+		}
+	}
+	switch h.judge(annotations, container.GetName(), startOf(identify(int(pod.GetPid()))), created) {
+	case asksNothing:
+	case inDoubt:
+		if !h.granted.has(pod.GetId()) { // Beside a granted container, it is all but certainly a sidecar.
+			report(mayBeSidecar)
+		}
+	case missedItsGrant:
+		// The error alone is not enough: older containerds log it, and start the container.
+		kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), first, errNoGrant)
+		report(errNoGrant.Detail)
+		return errNoGrant
+	}
+	return nil
+}
+
+// startOf is the time of the boot for no process.
+func startOf(process proc.ID) time.Time { return time.Now().Add(-process.Age()) }
+
+// kill signals a container, as NRI has no way to ask for its end, and puts the reason in its log.
+func kill(log logrus.FieldLogger, id string, first proc.ID, reason error) {
+	if !first.Alive() {
+		return
+	}
+	err := errors.New("its pid is another process's here")
+	// The cgroup's name proves that the pid means here what it did to the runtime.
+	if cgroup, _ := proc.Cgroup(first.PID); strings.Contains(cgroup, id) {
+		first.WriteStderr(reason.Error())
+		err = first.Signal(unix.SIGKILL)
+	}
+	if err != nil {
+		log.WithError(err).Error("can't stop a container that has no share; run the plugin as root in the host's PID namespace")
+		return
+	}
+	log.Warn(reason.Error())
+}
