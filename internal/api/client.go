@@ -43,6 +43,9 @@ func IsUnreachable(err error) bool {
 // Book returns a container's grant, or nil if it has no share.
 func (c *Client) Book(ctx context.Context, req BookRequest) (*edits.Grant, error) {
 	reply, err := call[BookReply](ctx, c, http.MethodPost, RouteBook, req)
+	if reply.Grant != nil && len(reply.Grant.GPUs) == 0 { // The first release's mpsd leaves them out.
+		reply.Grant.GPUs = reply.Grant.GPUsInEnv()
+	}
 	return reply.Grant, err
 }
 

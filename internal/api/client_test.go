@@ -40,6 +40,16 @@ func TestACallThatIsDroppedIsMadeAgain(t *testing.T) {
 	require.EqualValues(t, 3, calls.Load(), "a session is never tried again")
 }
 
+func TestAGrantFromTheFirstReleaseHasItsGPUs(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	serve(t, socket, func(_ int32, w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"grant": {"edits": {"env": ["MPSHARE_GRANTED_GPUS=GPU-a,GPU-b"]}}}`)
+	})
+	grant, err := NewClient(socket).Book(t.Context(), BookRequest{})
+	require.NoError(t, err)
+	require.Equal(t, []string{"GPU-a", "GPU-b"}, grant.GPUs)
+}
+
 // watch returns a function that gives the next status's version, or the next error's text.
 func watch(t *testing.T, socket string) func() string {
 	t.Helper()

@@ -30,3 +30,13 @@ func (c Container) GrantedShare(uuids []string) (share booking.Share, ok bool) {
 	share.Ceiling, share.LowPriority = ceiling, last(envPriority) == "1"
 	return share, err == nil && len(uuids) > 0
 }
+
+// GPUsInEnv returns the UUIDs that the grant's variables name.
+func (g Grant) GPUsInEnv() []string {
+	for _, variable := range g.Edits.Env {
+		if uuids, ok := strings.CutPrefix(variable, envGrantedGPUs+"="); ok {
+			return strings.Split(uuids, ",")
+		}
+	}
+	return nil
+}

@@ -99,8 +99,6 @@ func (l launcher) acquire(ctx context.Context, holder api.Holder) (*keeper, *edi
 		return nil, nil, err
 	case grant == nil:
 		return nil, nil, errors.New("mpsd found no request; give --memory or --fraction")
-	case len(grant.GPUs) == 0:
-		return nil, nil, errors.New("mpsd is of an older release than this command; restart it, or use its own mpshare")
 	}
 	k, err := startKeeper(l.cloneFlags)
 	if err != nil {

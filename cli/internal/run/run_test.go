@@ -55,9 +55,6 @@ type fakeDaemon string
 
 func (d fakeDaemon) BookWithRetry(context.Context, api.BookRequest) (*edits.Grant, error) {
 	grant := &edits.Grant{GPUs: []string{"GPU-a"}, Edits: cdi.ContainerEdits{Env: []string{"LIMIT=granted"}}}
-	if d == "old" {
-		grant.GPUs = nil
-	}
 	return grant, failIf(d == "book", "no room")
 }
 
@@ -139,7 +136,6 @@ func TestExitStatuses(t *testing.T) {
 		{"the command's own", "", []string{"sh", "-c", "exit 7"}, 7, `^admit \d+ \[GPU-a\]\n$`},
 		{"the grant's variables win", "", []string{"printenv", "LIMIT"}, 0, `\ngranted\n$`},
 		{"a refusal", "book", []string{"echo", "ran"}, StatusFailed, `^released\nno room\n$`},
-		{"an older mpsd", "old", []string{"echo", "ran"}, StatusFailed, `^released\nmpsd is of an older release`},
 		{"no admission", "admit", []string{"echo", "ran"}, StatusFailed, `\]\nreleased\nno server\n$`},
 		{"no mounts", "mount", []string{"echo", "ran"}, StatusFailed, `\]\ncan't mount\n$`},
 		{"not a program, so nothing is booked", "", []string{"/etc/passwd"}, StatusCannotRun, `^can't run "/etc/passwd": permission denied`},
