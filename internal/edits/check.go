@@ -16,6 +16,10 @@ func (c Container) CanTakeGrant(name string) error {
 		return refusal.New(refusal.InvalidRequest,
 			"container %q asks for a share and also for nvidia.com/gpu (it has %q); drop one of the two", name, claim)
 	}
+	if len(c.DriverLimits) > 0 {
+		return refusal.New(refusal.InvalidRequest,
+			"container %q asks for a share and also sets %s; drop the variable, as the share sets the limit", name, c.DriverLimits[0])
+	}
 	for _, mount := range c.Mounts {
 		if mount.ReadOnly && (mount.Destination == "/run" || mount.Destination == PipeRoot) {
 			return refusal.New(refusal.InvalidRequest,

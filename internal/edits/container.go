@@ -18,8 +18,10 @@ type Container struct {
 	// Minors numbers its /dev/nvidiaN nodes.
 	Minors []int `json:"minors,omitempty"`
 	// Claims are the CDI names and volumes by which another plugin gave it a GPU.
-	Claims     []string `json:"claims,omitempty"`
-	Privileged bool     `json:"privileged,omitempty"`
+	Claims []string `json:"claims,omitempty"`
+	// DriverLimits names its variables from which a hook of NVIDIA's toolkit would set memory limits in the driver.
+	DriverLimits []string `json:"driverLimits,omitempty"`
+	Privileged   bool     `json:"privileged,omitempty"`
 	// UID is its user within its own user namespace, or nil if the runtime doesn't say.
 	UID *uint32 `json:"uid,omitempty"`
 }
@@ -42,6 +44,12 @@ func Describe(spec *oci.Spec, cdiNames ...string) Container {
 		for _, variable := range spec.Process.Env {
 			if isGranted(nameOf(variable)) {
 				c.Env = append(c.Env, variable)
+			}
+			if name, value, _ := strings.Cut(variable, "="); name == "NVIDIA_GPU_MEMORY_REQUEST" || name == "NVIDIA_GPU_MEMORY_LIMIT" {
+				c.DriverLimits = UnsetEnv(c.DriverLimits, name) // The last value counts.
+				if value != "" {
+					c.DriverLimits = append(c.DriverLimits, name)
+				}
 			}
 		}
 	}

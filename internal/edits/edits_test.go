@@ -100,6 +100,16 @@ func TestSignsOfAnotherPluginsGPU(t *testing.T) {
 	}
 }
 
+func TestTheToolkitsMemoryLimitsAreRefused(t *testing.T) {
+	check := func(env ...string) error {
+		return Describe(&oci.Spec{Process: &oci.Process{Env: env}}).CanTakeGrant("app")
+	}
+	for _, name := range []string{"NVIDIA_GPU_MEMORY_REQUEST", "NVIDIA_GPU_MEMORY_LIMIT"} {
+		require.ErrorContains(t, check(name+"=9000"), `invalid-request: container "app" asks for a share and also sets `+name+"; drop")
+		require.NoError(t, check(name+"=9000", name+"="))
+	}
+}
+
 func TestADescriptionHoldsNoSecret(t *testing.T) {
 	assert.Empty(t, Describe(&oci.Spec{Process: &oci.Process{Env: []string{"TOKEN=secret"}}}).Env)
 }
