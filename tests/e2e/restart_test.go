@@ -215,7 +215,7 @@ func TestUnwritableStateRefusesOnlyNewShares(t *testing.T) {
 			n.AwaitHolders("web")
 			n.Must("umount", ledger)
 		}
-		askingPod(n, "next", "memory=1Gi").Run(harness.Container{})
+		askingPod(n, "next", "memory=1Gi").RunEventually(harness.Container{}) // The node opens at mpsd's next check.
 		n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.EqualValues(c, 5120, status.GPUs[0].BookedMiB) })
 	})
 }
