@@ -80,7 +80,8 @@ func (h *handler) serve(ctx context.Context, socket string, launched bool) error
 	if launched {
 		h.runtimePID = os.Getppid()
 	} else {
-		options = append(options, stub.WithPluginName(name), stub.WithPluginIdx(index), stub.WithSocketPath(socket), stub.WithDialer(h.dial))
+		options = append(options,
+			stub.WithPluginName(name), stub.WithPluginIdx(index), stub.WithSocketPath(socket), stub.WithDialer(h.dial))
 	}
 	connection, err := stub.New(h, options...)
 	if err != nil {

@@ -65,8 +65,8 @@ func (r *reporter) send(ctx context.Context) bool {
 	}
 	if err != nil { // An older mpsd, which logs none of them.
 		for _, c := range batch {
-			r.log.WithFields(logrus.Fields{"namespace": c.Holder.Namespace, "pod": c.Holder.Name, "container": c.Container, "detail": c.Message}).
-				Warn("a container started without its share")
+			r.log.WithFields(logrus.Fields{"namespace": c.Holder.Namespace, "pod": c.Holder.Name, "container": c.Container}).
+				WithField("detail", c.Message).Warn("a container started without its share")
 		}
 	}
 	r.mu.Lock()

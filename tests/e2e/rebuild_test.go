@@ -102,7 +102,8 @@ func TestWhatWasRunningWinsOverANewcomer(t *testing.T) {
 			if lost == ledgerDir {
 				n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.False(c, status.Starting) })
 				for _, gpu := range gpus[:2] {
-					assert.Contains(t, n.Exec("mpshare", "run", "--user=0", "--memory=8Gi", "--uuid="+gpu.UUID, "true").Stderr, "no-capacity")
+					newcomer := n.Exec("mpshare", "run", "--user=0", "--memory=8Gi", "--uuid="+gpu.UUID, "true")
+					assert.Contains(t, newcomer.Stderr, "no-capacity")
 				}
 			}
 		}
@@ -120,7 +121,7 @@ func TestWhatWasRunningWinsOverANewcomer(t *testing.T) {
 	})
 }
 
-func TestEachContainerThatMissedItsShareIsReportedOnce(t *testing.T) {
+func TestGrantlessContainersAreReportedOnceEach(t *testing.T) {
 	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
 		exits := func(name string) harness.Container { return harness.Container{Name: name, Command: []string{"true"}} }
 		askingPod(n, "granted", "memory=1Gi").Run(exits("app")).Wait()

@@ -25,7 +25,9 @@ func TestARebuiltShareIsWhatWasGranted(t *testing.T) {
 	n := newHealthyNode(1, 16000)
 	r := open(t.Context(), t, n, ledger.In(t.TempDir(), "boot"))
 	require.NoError(t, bookProcess(r, "newcomer", "8Gi"))
-	granted := booking.Share{Name: "app", Slices: []booking.Slice{{UUID: "GPU-0", Pool: "shared", Memory: 12000}}, Ceiling: 40, LowPriority: true}
+	granted := booking.Share{
+		Name: "app", Slices: []booking.Slice{{UUID: "GPU-0", Pool: "shared", Memory: 12000}}, Ceiling: 40, LowPriority: true,
+	}
 	later := bookWeb(map[string]string{"mpshare.dev/app.memory": "a later release's spelling"})
 	spec := edits.Container{Env: edits.Env(granted, r.Placement(n.view), false)}
 	require.NoError(t, r.Restore(api.RestoreRequest{
