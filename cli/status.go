@@ -31,7 +31,9 @@ func newStatusCommand(g *globals) *cobra.Command {
 		if *output != formatTable {
 			return printData(cmd.OutOrStdout(), *output, status)
 		}
-		sections := []string{headline(status), gpuTable(status), notes(status), shareTable(status), endings(status)}
+		sections := []string{
+			headline(status), gpuTable(status), notes(status), shareTable(status), recentKills(status), ungranted(status),
+		}
 		sections = slices.DeleteFunc(sections, func(section string) bool { return section == "" })
 		_, err = io.WriteString(cmd.OutOrStdout(), strings.Join(sections, "\n"))
 		return err
@@ -136,8 +138,8 @@ func ceilingCell(ceiling, loweredFrom int) string {
 	return fmt.Sprintf("%d%%", ceiling)
 }
 
-// endings shows the last few processes that mpsd ended; JSON has more.
-func endings(status api.Status) string {
+// recentKills shows the last few processes that mpsd ended; JSON has more.
+func recentKills(status api.Status) string {
 	var lines strings.Builder
 	for _, ended := range status.Ended[max(len(status.Ended)-5, 0):] {
 		who := "no share"
@@ -145,6 +147,15 @@ func endings(status api.Status) string {
 			who = ended.Holder.String()
 		}
 		fmt.Fprintf(&lines, "%s %s: %s\n", ended.At.Local().Format(time.DateTime), who, text.Clean(ended.Message))
+	}
+	return lines.String()
+}
+
+// ungranted shows the last few containers that started without the share that they asked for.
+func ungranted(status api.Status) string {
+	var lines strings.Builder
+	for _, c := range status.Ungranted[max(len(status.Ungranted)-5, 0):] {
+		fmt.Fprintf(&lines, "%s %s, container %q: %s\n", c.At.Local().Format(time.DateTime), c.Holder, c.Container, text.Clean(c.Message))
 	}
 	return lines.String()
 }

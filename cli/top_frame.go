@@ -82,7 +82,7 @@ func topFrame(status api.Status, width int) []frameLine {
 }
 
 func killLine(ended api.KillEvent) string {
-	return strings.TrimSpace(endings(api.Status{Ended: []api.KillEvent{ended}}))
+	return strings.TrimSpace(recentKills(api.Status{Ended: []api.KillEvent{ended}}))
 }
 
 func gpuRows(status api.Status, gpu api.GPUStatus) []topRow {

@@ -27,7 +27,7 @@ func (d *daemon) status() api.Status {
 		GPUs: []api.GPUStatus{}, Pools: []api.PoolStatus{}, Shares: []api.ShareStatus{},
 	}
 	fatal, findings := d.findings(view)
-	status.Findings = findings
+	status.Findings, status.Ungranted = findings, d.reports.latest()
 	if view.Shm.SizeBytes > 0 {
 		status.SharedShm = &api.Shm{UsedMiB: size.MiB(view.Shm.UsedBytes >> 20), SizeMiB: size.MiB(view.Shm.SizeBytes >> 20)}
 	}

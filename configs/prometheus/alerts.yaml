@@ -65,6 +65,13 @@ groups:
           summary: mpsd on {{ $labels.instance }} has ended processes ({{ $labels.cause }}).
           description: The last lines of `mpshare status` say whose and why.
 
+      - alert: MpshareContainerWithoutShare
+        expr: increase(mpshare_ungranted_containers_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A container on {{ $labels.instance }} started without its share.
+          description: The last lines of `mpshare status` say which and why.
+
       # NVML reads a little over a share's limit, so this allows the same 8 MiB as the watchdog.
       - alert: MpshareShareOverBooking
         expr: mpshare_share_memory_used_bytes > mpshare_share_memory_booked_bytes + 8 * 2^20

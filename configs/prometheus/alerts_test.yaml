@@ -75,6 +75,19 @@ tests:
               summary: a has the warning shared-shm-full.
               description: '`mpshare doctor` there gives its cause and its remedy.'
 
+  - name: one container without its share is raised, for ten minutes
+    input_series:
+      - {series: 'mpshare_ungranted_containers_total{instance="a"}', values: 0x5 1x30}
+    alert_rule_test:
+      - {alertname: MpshareContainerWithoutShare, eval_time: 20m}
+      - alertname: MpshareContainerWithoutShare
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: A container on a started without its share.
+              description: The last lines of `mpshare status` say which and why.
+
   - name: a host that never had the plugin stays quiet
     input_series:
       - {series: 'mpshare_plugin_connected{instance="a"}', values: 1 0x30}

@@ -36,8 +36,10 @@ type Status struct {
 	Pools      []PoolStatus  `json:"pools"`
 	Shares     []ShareStatus `json:"shares"`
 	// Ended lists the latest processes that mpsd killed, oldest first.
-	Ended  []KillEvent   `json:"ended"`
-	Config config.Config `json:"config"`
+	Ended []KillEvent `json:"ended"`
+	// Ungranted lists the latest containers that asked for a share and started without one, oldest first.
+	Ungranted []UngrantedContainer `json:"ungranted,omitempty"`
+	Config    config.Config        `json:"config"`
 }
 
 // Shm is the /dev/shm that all shares have in common.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -17,6 +16,7 @@ import (
 	"time"
 
 	"mpshare.dev/mpshare/internal/text"
+	"mpshare.dev/mpshare/internal/text/printable"
 	"mpshare.dev/mpshare/internal/version"
 )
 
@@ -61,11 +61,11 @@ func (r Report) WriteBundle(ctx context.Context, out io.Writer) error {
 }
 
 func asJSON[T any](value T) string {
-	data, err := json.MarshalIndent(value, "", "  ")
+	data, err := printable.JSON(value)
 	if err != nil {
 		return err.Error()
 	}
-	return string(data) + "\n"
+	return string(data)
 }
 
 func system() string {

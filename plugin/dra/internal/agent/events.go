@@ -11,7 +11,7 @@ import (
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
-// recordEvents records events for what mpsd has granted and ended.
+// recordEvents records events for what mpsd has granted and killed, and for containers that ran without their share.
 func (a *agent) recordEvents(ctx context.Context) error {
 	status, err := a.status()
 	if err != nil {
@@ -26,6 +26,9 @@ func (a *agent) recordEvents(ctx context.Context) error {
 			reason = kube.Overrun
 		}
 		a.events.Record(ctx, ended.Holder, ended.At, reason, ended.Message)
+	}
+	for _, c := range status.Ungranted {
+		a.events.Record(ctx, c.Holder, c.At, kube.Missing, fmt.Sprintf("Container %q: %s", c.Container, c.Message))
 	}
 	return nil
 }

@@ -25,6 +25,7 @@ const (
 	Refused = "ShareRefused"
 	Overrun = "ShareOverrun"
 	Ended   = "ShareProcessEnded"
+	Missing = "ShareMissing"
 	Evicted = "ShareEvicted"
 )
 

@@ -1,15 +1,13 @@
 package report
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
 	"text/tabwriter"
 
-	"sigs.k8s.io/yaml"
-
 	"mpshare.dev/mpshare/internal/text"
+	"mpshare.dev/mpshare/internal/text/printable"
 )
 
 // Print writes the report as a table, JSON or YAML.
@@ -19,10 +17,9 @@ func (c Cluster) Print(out io.Writer, format string) (err error) {
 	case "table":
 		return c.printTables(out)
 	case "json":
-		data, err = json.MarshalIndent(c, "", "  ")
-		data = append(data, '\n')
+		data, err = printable.JSON(c)
 	case "yaml":
-		data, err = yaml.Marshal(c)
+		data, err = printable.YAML(c)
 	default:
 		return fmt.Errorf("-o %q is no format; use table, json or yaml", format)
 	}
