@@ -1,6 +1,7 @@
 package metrics
 
 import (
+	"slices"
 	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,15 +18,25 @@ func (statusCollector) Describe(chan<- *prometheus.Desc) {}
 
 // series sends the metrics of one thing, all with the same labels.
 type series struct {
-	out    chan<- prometheus.Metric
-	labels prometheus.Labels
+	out chan<- prometheus.Metric
+	// descs is shared by a whole scrape: a description for each share would be most of its memory.
+	descs         map[string]*prometheus.Desc
+	names, values []string
+}
+
+// with returns the series that have one more label.
+func (s series) with(name, value string) series {
+	s.names, s.values = append(slices.Clip(s.names), name), append(slices.Clip(s.values), value)
+	return s
 }
 
 func (s series) send(kind prometheus.ValueType, name, help string, value float64) {
-	desc := prometheus.NewDesc("mpshare_"+name, help, nil, s.labels)
-	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if s.descs[name] == nil {
+		s.descs[name] = prometheus.NewDesc("mpshare_"+name, help, s.names, nil)
+	}
+	metric, err := prometheus.NewConstMetric(s.descs[name], kind, value, s.values...)
 	if err != nil {
-		metric = prometheus.NewInvalidMetric(desc, err)
+		metric = prometheus.NewInvalidMetric(s.descs[name], err)
 	}
 	s.out <- metric
 }
@@ -50,9 +61,8 @@ func (s series) bytes(name, help string, memory *size.MiB) {
 
 func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	status := c()
-	series{out, prometheus.Labels{"version": status.Version, "driver": string(status.Driver)}}.
-		gauge("build_info", "Versions of mpsd and the driver.", 1)
-	node := series{out: out}
+	node := series{out: out, descs: map[string]*prometheus.Desc{}}
+	node.with("version", status.Version).with("driver", string(status.Driver)).gauge("build_info", "Versions of mpsd and the driver.", 1)
 	node.flag("ready", "Whether any GPU takes shares.", status.Ready)
 	node.flag("drained", "Whether the whole node is drained.", status.Drained)
 	node.flag("plugin_connected", "Whether the NRI plugin is connected.", status.Plugin.Connected)
@@ -61,29 +71,23 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	for _, gpu := range status.GPUs {
 		indexes[gpu.UUID] = strconv.Itoa(gpu.Index)
 		if gpu.Unusable == "" {
-			collectGPU(series{out, prometheus.Labels{"gpu": indexes[gpu.UUID], "gpu_uuid": gpu.UUID, "model": gpu.Model}}, gpu)
+			collectGPU(node.with("gpu", indexes[gpu.UUID]).with("gpu_uuid", gpu.UUID).with("model", gpu.Model), gpu)
 		}
 	}
 	for _, pool := range status.Pools {
-		s := series{out, prometheus.Labels{"pool": pool.Name}}
+		s := node.with("pool", pool.Name)
 		s.flag("pool_ready", "Whether the pool's MPS server takes clients.", pool.Ready)
 		s.send(prometheus.CounterValue, "mps_restarts_total", "MPS control daemons that were replaced.", float64(pool.Restarts))
 	}
 	for _, share := range status.Shares {
-		labels := func() prometheus.Labels {
-			return prometheus.Labels{
-				"kind": string(share.Kind), "namespace": share.Namespace,
-				"pod": share.Pod, "pod_uid": share.ID, "container": share.Container,
-			}
-		}
-		s := series{out, labels()}
+		s := node.with("kind", string(share.Kind)).with("namespace", share.Namespace).
+			with("pod", share.Pod).with("pod_uid", share.ID).with("container", share.Container)
 		s.gauge("share_compute_ceiling_ratio",
 			"The part of a GPU's SMs that each of the share's processes may use.", float64(share.Ceiling)/100)
 		s.send(prometheus.CounterValue, "share_overruns_total",
 			"The share's processes that were ended for using too much memory.", float64(share.Overruns))
 		for _, slice := range share.Slices {
-			s := series{out, labels()}
-			s.labels["gpu"], s.labels["gpu_uuid"] = indexes[slice.UUID], slice.UUID
+			s := s.with("gpu", indexes[slice.UUID]).with("gpu_uuid", slice.UUID)
 			s.bytes("share_memory_booked_bytes", "Memory that the share has booked on a GPU.", &slice.BookedMiB)
 			s.bytes("share_memory_used_bytes", "Memory that the share's processes hold on a GPU.", slice.UsedMiB)
 		}
