@@ -48,8 +48,13 @@ func Command(cmd *cobra.Command, run func(context.Context, *logrus.Logger) error
 
 // Main runs a program's command line. A mistake in it ends the program with status 2.
 func Main(root *cobra.Command) {
-	root.Version, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = version.Version, true, true
-	root.SetVersionTemplate("{{.Version}}\n")
+	root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = true, true
+	// cobra's own flag prints the bare version only through a template, and linking text/template adds 4 MB to mpsd.
+	root.PersistentFlags().BoolFunc("version", "print the version", func(string) error {
+		fmt.Println(version.Version)
+		os.Exit(0)
+		return nil
+	})
 	root.SetArgs(normalizeDashes(os.Args[1:]))
 	if root.Execute() != nil {
 		os.Exit(2)

@@ -17,7 +17,8 @@ import (
 // newDaemonSetCommand is hidden: only the Helm chart runs it.
 func newDaemonSetCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "daemonset", Short: "What the Helm chart's pods run", Hidden: true}
-	cmd.AddCommand(newAgentCommand(), newUninstallCommand(), &cobra.Command{
+	socket := cmd.PersistentFlags().String("socket", api.DefaultSocket, "mpsd's `socket`")
+	cmd.AddCommand(newAgentCommand(socket), newUninstallCommand(), &cobra.Command{
 		Use:   "launch HOST-DIR [-- MPSD-FLAG...]",
 		Short: "Install mpsd and its hooks on the host, and become mpsd there",
 		Args:  cobra.MinimumNArgs(1),
@@ -28,7 +29,7 @@ func newDaemonSetCommand() *cobra.Command {
 	return cmd
 }
 
-func newAgentCommand() *cobra.Command {
+func newAgentCommand(socket *string) *cobra.Command {
 	var options daemonset.AgentOptions
 	cmd := &cobra.Command{
 		Use:   "agent DAEMONSET POD NODE HOST-DIR",
@@ -36,12 +37,11 @@ func newAgentCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(4),
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&options.Socket, "socket", api.DefaultSocket, "mpsd's `socket`")
 	flags.DurationVar(&options.ForceAfter, "force-after", 0, "end the containers that have held up a driver upgrade for this long")
 	flags.BoolVar(&options.LabelPod, "label-pod", false, "show in a label on POD whether a driver upgrade has to wait")
 	return daemon(cmd, func(ctx context.Context, client *kube.Client, log *logrus.Logger) error {
 		args := flags.Args()
-		options.Pod, options.Node, options.HostDir = args[1], args[2], args[3]
+		options.Socket, options.Pod, options.Node, options.HostDir = *socket, args[1], args[2], args[3]
 		return daemonset.RunAgent(ctx, daemonset.Release{Client: client, Namespace: client.Namespace, Name: args[0]}, options, log)
 	})
 }

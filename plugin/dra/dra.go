@@ -18,7 +18,6 @@ import (
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/service"
-	"mpshare.dev/mpshare/internal/version"
 	"mpshare.dev/mpshare/plugin/dra/internal/agent"
 	"mpshare.dev/mpshare/plugin/dra/internal/controller"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
@@ -48,7 +47,6 @@ func interactive(cmd *cobra.Command, run runner) *cobra.Command {
 }
 
 func connect(cmd *cobra.Command, run runner, done func(error)) *cobra.Command {
-	cmd.Version = version.Version
 	kubeconfig := cmd.Flags().String("kubeconfig", "", "a `file` in place of $KUBECONFIG, ~/.kube/config or the pod's account")
 	kubeContext := cmd.Flags().String("context", "", "the `name` of a context in that file")
 	return service.Command(cmd, func(ctx context.Context, log *logrus.Logger) error {

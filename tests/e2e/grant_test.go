@@ -65,7 +65,8 @@ func TestGrantWinsOverThePodAndTheImage(t *testing.T) {
 		} {
 			n.Subtest(tc.name, func(t *testing.T, n *harness.Node) {
 				pod := n.RunPod(quarterPod())
-				requireQuarter(t, pod.Run(tc.container))
+				// Where both set them, containerd may miss the new CDI spec once, and kubelet tries again.
+				requireQuarter(t, pod.RunEventually(tc.container))
 				pod.Remove()
 			})
 		}
