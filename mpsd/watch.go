@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,7 +49,7 @@ func (f *statusFeed) refresh(added int) {
 		return
 	}
 	encoded, _ := json.Marshal(f.status()) // It has only plain fields.
-	f.latest = append(encoded, '\n')
+	f.latest = slices.Concat(encoded, []byte("\n"))
 	close(f.refreshed)
 	f.refreshed = make(chan struct{})
 }

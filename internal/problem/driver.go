@@ -6,8 +6,9 @@ var (
 	DriverNotLoaded = Kind{"driver-not-loaded", Failure, "load it, or check that the node has a GPU"}
 	DriverMismatch  = Kind{"driver-mismatch", Failure, "reload the driver or reboot"}
 	DriverNoGPU     = Kind{"driver-no-gpu", Failure, "a card in MIG mode needs MIG devices"}
-	DriverHung      = Kind{"driver-hung", Failure, "no share is being measured or enforced; look for NVRM lines in `dmesg`, and reboot if it lasts"}
-	DriverError     = Kind{"driver-error", Failure, "check that `nvidia-smi` works, and look for NVRM lines in `dmesg`"}
+	DriverHung      = Kind{"driver-hung", Failure,
+		"no share is being measured or enforced; look for NVRM lines in `dmesg`, and reboot if it lasts"}
+	DriverError = Kind{"driver-error", Failure, "check that `nvidia-smi` works, and look for NVRM lines in `dmesg`"}
 
 	CDISpecMissing = Kind{"cdi-spec-missing", Failure, "restore what is missing; `nvidia-smi` makes the device nodes again"}
 	CDISpecStale   = Kind{"cdi-spec-stale", Warning, ""}

@@ -12,8 +12,9 @@ var (
 
 	ComputeMode = Kind{"compute-mode", Failure,
 		"see why with `nvidia-smi -c EXCLUSIVE_PROCESS`, or accept it with exclusiveMode: false"}
-	ComputeModeReset     = Kind{"compute-mode-reset", Warning, "find what runs `nvidia-smi -c` on this node, and stop it"}
-	GPUUnmeasured        = Kind{"gpu-unmeasured", Failure, "its shares are not being enforced; check that `nvidia-smi` lists its processes, and " + seeLog}
+	ComputeModeReset = Kind{"compute-mode-reset", Warning, "find what runs `nvidia-smi -c` on this node, and stop it"}
+	GPUUnmeasured    = Kind{"gpu-unmeasured", Failure,
+		"its shares are not being enforced; check that `nvidia-smi` lists its processes, and " + seeLog}
 	ProcessMemoryUnknown = Kind{"process-memory-unknown", Warning,
 		"the watchdog can't hold shares to their memory there; try a newer driver, and run mpsd outside any sandbox"}
 )

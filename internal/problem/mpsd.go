@@ -17,5 +17,6 @@ var (
 	StateUnwritable  = Kind{"state-unwritable", Failure, "free some room there, or mount it writable"}
 	ProcessSuspended = Kind{"process-suspended", Failure, ""}
 	NodeNotReady     = Kind{"node-not-ready", Failure, "do what that says, or " + seeLog}
-	PIDNamespace     = Kind{"pid-namespace", Failure, "run mpsd in the host's PID namespace: hostPID: true in a pod, --pid=host in a container"}
+	PIDNamespace     = Kind{"pid-namespace", Failure,
+		"run mpsd in the host's PID namespace: hostPID: true in a pod, --pid=host in a container"}
 )

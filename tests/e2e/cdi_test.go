@@ -66,7 +66,8 @@ func TestOwnSpecUsesOurHookAndNotTheHosts(t *testing.T) {
 
 func TestSpecFromBeforeADriverUpgradeIsPassedOver(t *testing.T) {
 	onNode(t, harness.Options{GPUs: "t4"}, func(t *testing.T, n *harness.Node) {
-		n.Must("sh", "-c", "mkdir -p /etc/cdi && mv "+nodeSpec+" /etc/cdi/ && sed 's/^driver: .*/driver: 580.178.04/' /run/testnode/gpus.yaml >/run/newer.yaml")
+		n.Must("sh", "-c", "mkdir -p /etc/cdi && mv "+nodeSpec+" /etc/cdi/")
+		n.Must("sh", "-c", "sed 's/^driver: .*/driver: 580.178.04/' /run/testnode/gpus.yaml >/run/newer.yaml")
 		n.Must("mpshare", "drain")
 		n.Must("gpusim", "install", "--cdi", "none", "--gpus", "/run/newer.yaml")
 		n.Must("mpshare", "drain", "--undo")

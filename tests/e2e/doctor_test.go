@@ -251,7 +251,8 @@ func TestDoctorNamesOtherUsersOfTheGPUs(t *testing.T) {
 			awaitDiagnosis(n, 0, "other-dra-driver")
 		})
 		n.Subtest("another MPS daemon", func(t *testing.T, n *harness.Node) {
-			other := startHostJob(t, n, "env", "CUDA_MPS_PIPE_DIRECTORY=/run/other-mps", "CUDA_MPS_LOG_DIRECTORY=/run", "nvidia-cuda-mps-control", "-f")
+			other := startHostJob(t, n, "env", "CUDA_MPS_PIPE_DIRECTORY=/run/other-mps", "CUDA_MPS_LOG_DIRECTORY=/run",
+				"nvidia-cuda-mps-control", "-f")
 			awaitDiagnosis(n, 0, "other-mps-daemon")
 			require.NoError(t, other.Process.Kill())
 			other.end()
@@ -291,7 +292,9 @@ func TestDoctorsBundleHasNoSecrets(t *testing.T) {
 
 		path := filepath.Join(t.TempDir(), "a bundle.tar.gz")
 		n.Must("env", "TOKEN="+secret, "mpshare", "doctor", "--bundle", path)
-		for _, name := range []string{"doctor.json", "status.json", "containerd.json", "system.txt", "mpsd.log", "mpshare-nri.log", "mps-shared.log"} {
+		for _, name := range []string{
+			"doctor.json", "status.json", "containerd.json", "system.txt", "mpsd.log", "mpshare-nri.log", "mps-shared.log",
+		} {
 			assert.NotEmpty(t, n.Must("tar", "-xzOf", path, "mpshare-doctor/"+name), name)
 		}
 		whole := n.Must("tar", "-xzOf", path)

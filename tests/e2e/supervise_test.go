@@ -58,7 +58,8 @@ func TestServerThatCannotStartIsExplained(t *testing.T) {
 		for _, tc := range []struct{ stage, repair, want string }{
 			{"gpusim fault server-fails 'out of cheese'", "gpusim clear", "out of cheese"},
 			{"gpusim fault server-silent", "gpusim clear", "logged no cause"},
-			{"mv /usr/local/bin/nvidia-cuda-mps-server /run", "mv /run/nvidia-cuda-mps-server /usr/local/bin", "nvidia-cuda-mps-server is not under"},
+			{"mv /usr/local/bin/nvidia-cuda-mps-server /run", "mv /run/nvidia-cuda-mps-server /usr/local/bin",
+				"nvidia-cuda-mps-server is not under"},
 			{"gpusim fault server-hangs", "gpusim clear", "has not finished starting"},
 		} {
 			before := n.AwaitReady().Pools[0]
@@ -139,7 +140,9 @@ func TestDriverThatArrivesLateOrIsReplaced(t *testing.T) {
 
 func TestDriverThatDoesNotStartIsExplained(t *testing.T) {
 	onNode(t, harness.Options{}, func(_ *testing.T, n *harness.Node) {
-		for fault, want := range map[string]string{"not-loaded": "not loaded", "version-mismatch": "different versions", "no-device": "finds no GPU"} {
+		for fault, want := range map[string]string{
+			"not-loaded": "not loaded", "version-mismatch": "different versions", "no-device": "finds no GPU",
+		} {
 			n.Fault(fault)
 			n.Restart(harness.MPSD)
 			awaitRefusal(n, smallPods(n), refusal.NotReady, want)
@@ -185,7 +188,8 @@ func TestSoundMPSIsKeptWhileItsFrontEndIsMissing(t *testing.T) {
 func TestDriverReplacedUnderAShareTakesNoNewOnes(t *testing.T) {
 	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
 		client := runClient(askingPod(n, "web", "memory=4Gi"), "1Gi")
-		n.Must("sh", "-c", "cd /usr/lib/$(uname -m)-linux-gnu && cp -L libnvidia-ml.so.1 libnvidia-ml.so.999.1 && ln -sf libnvidia-ml.so.999.1 libnvidia-ml.so.1")
+		n.Must("sh", "-c", "cd /usr/lib/$(uname -m)-linux-gnu && cp -L libnvidia-ml.so.1 libnvidia-ml.so.999.1 && "+
+			"ln -sf libnvidia-ml.so.999.1 libnvidia-ml.so.1")
 		awaitRefusal(n, smallPods(n), refusal.NotReady, "files have changed")
 		awaitDiagnosis(n, 1, "gpu-not-ready", "node-not-ready")
 		requireUninterrupted(t, n, client)

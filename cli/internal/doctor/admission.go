@@ -20,7 +20,8 @@ func checkAdmission(f *facts) outcome {
 	case !f.status.Ready:
 		return found(problem.NodeNotReady.New("a share would get the refusal %q", f.status.Problem))
 	case !slices.ContainsFunc(f.status.GPUs, fits):
-		return found(problem.ConfigNoRoom.New("no GPU has minMemory (%s) left after reserveMemory (%s)", f.config.MinMemory, f.config.ReserveMemory))
+		return found(problem.ConfigNoRoom.New("no GPU has minMemory (%s) left after reserveMemory (%s)",
+			f.config.MinMemory, f.config.ReserveMemory))
 	}
 	return verdict(f.suspended(), "a share that fits can start")
 }

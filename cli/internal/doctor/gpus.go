@@ -63,7 +63,7 @@ func checkGPUs(f *facts) outcome {
 		case gpu.Draining:
 			findings = append(findings, problem.GPUDrained.New("%s is drained", gpu.Name(gpu.Index)))
 		case gpu.Ready && gpu.UsedMiB == nil && gpu.Clients+len(gpu.Outsiders) > 0:
-			findings = append(findings, problem.ProcessMemoryUnknown.New("%s: NVML does not say how much memory each process holds", gpu.Name(gpu.Index)))
+			findings = append(findings, f.about(gpu, problem.ProcessMemoryUnknown.New("NVML does not say how much memory each process holds")))
 		}
 	}
 	if ours == 0 {

@@ -17,21 +17,21 @@ const (
 	sharePrefix = "mpshare-share-"
 )
 
-// Share returns the name of a CDI device that makes these edits, and whether its spec was written just now.
+// Share returns the name of a CDI device that makes these edits.
 // The name follows from the content, so that a retry finds the spec that the first try wrote.
-func (d *Dir) Share(holder string, edits specs.ContainerEdits) (device string, fresh bool, err error) {
+func (d *Dir) Share(holder string, edits specs.ContainerEdits) (device string, err error) {
 	content, err := json.Marshal(edits)
 	if err != nil {
-		return "", false, err
+		return "", err
 	}
 	sum := sha256.Sum256(content)
 	name := fmt.Sprintf("%s-%x", holder, sum[:8])
 	device, file := shareKind+"="+name, sharePrefix+name+".json"
 	if _, err := os.Stat(filepath.Join(d.path, file)); err == nil {
-		return device, false, nil
+		return device, nil
 	}
 	spec := &specs.Spec{Kind: shareKind, Devices: []specs.Device{{Name: name, ContainerEdits: edits}}}
-	return device, true, d.write(spec, file)
+	return device, d.write(spec, file)
 }
 
 // RemoveShares removes the specs of every holder that keep doesn't want.

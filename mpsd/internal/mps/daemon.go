@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -62,7 +61,7 @@ func (p *Pool) launchWith(ctx context.Context, ctl control, flag string) (proc.I
 	mark := logSize(p.LogPath())
 
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), ctl.program, "-f")
-	cmd.Env = slices.Concat(ctl.withPipeDir(p.pipeDir()).env, []string{envDir + "=" + p.Dir, envSharedShm + "=" + strconv.FormatBool(p.SharedShm)})
+	cmd.Env = append(ctl.withPipeDir(p.pipeDir()).env, envDir+"="+p.Dir, envSharedShm+"="+strconv.FormatBool(p.SharedShm))
 	if flag != "" {
 		cmd.Args, cmd.Env = append(cmd.Args, flag), append(cmd.Env, envMultiUser+"="+flag)
 	} else if p.MultiUser {

@@ -56,7 +56,7 @@ func (r *Registry) Book(req api.BookRequest) (*edits.Grant, error) {
 	if h.Kind == api.KindPod && req.Spec.SetsTwice() {
 		// The runtime has nearly always read a new spec by the time that it needs it. Waiting to be sure would hold up
 		// every pod on the node, so a miss is left to kubelet's retry, which finds the spec under the same name.
-		device, _, err := r.Specs.Share(h.Key(), cdi.ContainerEdits{Env: grant.Edits.Env})
+		device, err := r.Specs.Share(h.Key(), cdi.ContainerEdits{Env: grant.Edits.Env})
 		if err != nil {
 			return nil, refusal.New(refusal.NotReady,
 				"both the image and the pod set a variable of the grant, and the CDI spec that overrides them can't be written: %v", err)

@@ -49,7 +49,7 @@ func (r *Registry) Prepare(req api.PrepareRequest) ([]string, error) {
 	if grant == nil {
 		return nil, nil
 	}
-	device, _, err := r.Specs.Share(h.Key(), grant.Edits) // The pod's sandbox starts before the runtime needs it.
+	device, err := r.Specs.Share(h.Key(), grant.Edits) // The pod's sandbox starts before the runtime needs it.
 	return append(grant.Devices, device), err
 }
 

@@ -48,7 +48,7 @@ func (healthyNode) Serve(context.Context, uint32) error  { return nil }
 func (healthyNode) Terminate(context.Context, int) error { return nil }
 func (healthyNode) RemoveShares(func(string) bool) error { return nil }
 
-func (healthyNode) Share(string, cdi.ContainerEdits) (string, bool, error) { return "", false, nil }
+func (healthyNode) Share(string, cdi.ContainerEdits) (string, error) { return "", nil }
 
 func open(ctx context.Context, t require.TestingT, n healthyNode, store Store) *Registry {
 	log := logrus.New()

@@ -39,7 +39,7 @@ type Hardware interface {
 
 // Specs writes edits as CDI specs. A cdispec.Dir is one.
 type Specs interface {
-	Share(holder string, edits cdi.ContainerEdits) (device string, fresh bool, err error)
+	Share(holder string, edits cdi.ContainerEdits) (device string, err error)
 	RemoveShares(keep func(holder string) bool) error
 }
 

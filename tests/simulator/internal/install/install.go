@@ -208,7 +208,8 @@ func (d *driver) writeProc() error {
 		}
 	}
 	return errors.Join(
-		d.write("/proc/driver/nvidia/version", fmt.Appendf(nil, "NVRM version: NVIDIA UNIX x86_64 Kernel Module  %s  (simulated)\n", d.version), 0o444),
+		d.write("/proc/driver/nvidia/version",
+			fmt.Appendf(nil, "NVRM version: NVIDIA UNIX x86_64 Kernel Module  %s  (simulated)\n", d.version), 0o444),
 		d.write("/proc/driver/nvidia-caps/mig-minors", []byte(minors.String()), 0o444))
 }
 
