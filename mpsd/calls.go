@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// gateTimeout ends the wait for a server before kubelet gives up, so that the pod is told the cause.
+	// gateTimeout ends the wait for a server and for room before kubelet gives up, so that the pod is told the cause.
 	gateTimeout  = 90 * time.Second
 	evictTimeout = time.Minute
 )
@@ -33,11 +33,14 @@ func (d *daemon) admit(ctx context.Context, req api.AdmitRequest) (none, error) 
 	began := time.Now()
 	bounded, cancel := context.WithTimeout(ctx, gateTimeout)
 	defer cancel()
-	holder, err := d.shares.Admit(bounded, req)
+	admission, err := d.shares.Admit(bounded, req)
+	if err == nil {
+		err = d.watchdog.AwaitRoom(bounded, admission)
+	}
 	if err != nil && ctx.Err() != nil {
 		return none{}, errAbandoned
 	}
-	d.observe(metrics.StepGate, began, holder, req.Container.Name, err)
+	d.observe(metrics.StepGate, began, admission.Holder, req.Container.Name, err)
 	return none{}, err
 }
 

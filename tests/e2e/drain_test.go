@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"os/exec"
 	"strconv"
 	"syscall"
 	"testing"
@@ -139,5 +140,20 @@ func TestComputeModeCanBeLeftAlone(t *testing.T) {
 	onNode(t, harness.Options{Config: "exclusiveMode: false"}, func(t *testing.T, n *harness.Node) {
 		smallPods(n)().Run(harness.Container{}).Must("gpu-client")
 		assert.Equal(t, []string{defaultMode}, computeModes(t, n))
+	})
+}
+
+func TestForcedDrainGoesOnAfterARestart(t *testing.T) {
+	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
+		stubborn := runClient(askingPod(n, "stubborn", "memory=4Gi"), "1Gi", "--ignore-term")
+		drain := exec.CommandContext(t.Context(), "mpshare", "drain", "--force")
+		require.NoError(t, drain.Start())
+		t.Cleanup(func() { _ = drain.Wait() })
+		stubborn.AwaitLog("the operator is draining its GPU")
+		require.NoError(t, drain.Process.Kill())
+		n.Kill(harness.MPSD)
+
+		assert.Equal(t, 128+int(syscall.SIGKILL), stubborn.Wait().Code)
+		n.AwaitHolders()
 	})
 }

@@ -3,12 +3,20 @@
 package e2e
 
 import (
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/tests/harness"
 )
@@ -141,5 +149,167 @@ func TestAProcessThatCannotBeKilledShieldsNoOther(t *testing.T) {
 		greedy.AwaitLog("enforcement is strict")
 		n.Must("ctr", "--namespace=k8s.io", "task", "resume", paused.ID)
 		awaitUse(n, "paused", 0)
+	})
+}
+
+// workerPool is a script that keeps 12 workers going, and replaces each that ends.
+func workerPool(flags string) string {
+	return "for i in $(seq 12); do while :; do gpu-client --alloc 1Gi --hold 10m " + flags + " || sleep 0.1; done & done; wait"
+}
+
+func TestAWorkerPoolThatKeepsOverrunningIsStopped(t *testing.T) {
+	onNode(t, harness.Options{GPUs: "l4x4"}, func(t *testing.T, n *harness.Node) {
+		gpus := n.Status().GPUs
+		var large, small []*harness.Sandbox
+		for _, g := range gpus[:2] {
+			large = append(large, askingPod(n, "", "memory=20Gi", "uuid="+g.UUID))
+			small = append(small, askingPod(n, "", "memory=2Gi", "uuid="+g.UUID))
+		}
+		neighbours := []*harness.Instance{runClient(large[0], "1Gi"), runClient(large[1], "1Gi")}
+		pool := small[0].Run(harness.Container{Command: []string{"sh", "-c", workerPool("--busy")}})
+		once := small[1].Run(harness.Container{})
+		once.Spawn("for i in $(seq 6); do gpu-client --alloc 1500Mi --hold 10m & done; wait")
+
+		stopped := pool.Wait()
+		assert.Equal(t, 128+int(syscall.SIGKILL), stopped.Code)
+		assert.Contains(t, stopped.Stdout, "mpshare: overrun: stopping this container, as it went over its share 3 times")
+		n.Until("five of the six have been ended", func() bool { return strings.Count(once.Logs(), "ended process") == 5 })
+		awaitWatchdogPolls(t, n)
+		assert.True(t, once.Running(), "one burst doesn't stop a container")
+		for _, neighbour := range neighbours {
+			neighbour.Must("gpu-client", "--alloc", "18Gi")
+			requireUninterrupted(t, n, neighbour)
+		}
+		assert.NotContains(t, n.Log(harness.MPSD), "fatal GPU fault")
+		small[0].Run(harness.Container{}).Must("gpu-client")
+	})
+}
+
+func TestACommandThatKeepsOverrunningIsStopped(t *testing.T) {
+	onNode(t, harness.Options{Config: "enforcement: strict"}, func(t *testing.T, n *harness.Node) {
+		installHostClient(n)
+		stopped := n.Exec("mpshare", inShare("sh", "-c", workerPool(""))...)
+		assert.NotZero(t, stopped.Code)
+		assert.Contains(t, stopped.Stderr, "stopping this container")
+		n.AwaitHolders()
+		assert.Equal(t, 1, n.Exec("pgrep", "-f", "gpu-client --alloc").Code, "no worker or loop is left")
+	})
+}
+
+func TestANewShareStartsOnlyOnceItsRoomIsFree(t *testing.T) {
+	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
+		for range 3 {
+			greedy := askingPod(n, "greedy", "memory=2Gi").Run(harness.Container{})
+			spawnClient(n, greedy, unlimited+" --alloc 12Gi")
+			late := askingPod(n, "late", "memory=12Gi").Run(harness.Container{Command: []string{"gpu-client", "--alloc", "11Gi"}})
+			result := late.Wait()
+			require.Zero(t, result.Code, result)
+			greedy.AwaitLog("other shares have booked that room")
+			greedy.Pod.Remove()
+			late.Pod.Remove()
+		}
+	})
+}
+
+func TestClientSlots(t *testing.T) {
+	onNode(t, harness.Options{GPUs: "l4x4"}, func(t *testing.T, n *harness.Node) {
+		gpus := n.Status().GPUs
+		open48 := func(gpu int) *harness.Instance {
+			app := askingPod(n, "", "memory=16Gi", "compute=10", "uuid="+gpus[gpu].UUID).Run(harness.Container{})
+			app.Spawn("for i in $(seq 48); do gpu-client --hold inf & done; wait")
+			return app
+		}
+		full := open48(0)
+		n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Equal(c, 48, status.GPUs[0].Clients) })
+		elsewhere := smallPods(n)().Run(harness.Container{})
+		assert.Equal(t, gpus[1].UUID, grantedGPUs(elsewhere))
+		_, err := smallPods(n, "uuid="+gpus[0].UUID)().TryCreate(harness.Container{})
+		harness.RequireRefused(t, err, refusal.NoCapacity, "48 MPS clients")
+		manifest := fmt.Sprintf("{apiVersion: v1, kind: Pod, spec: {containers: [{name: app}]},\n"+
+			"metadata: {name: small, annotations: {mpshare.dev/memory: 1Gi, mpshare.dev/uuid: %s}}}", gpus[0].UUID)
+		assert.Contains(t, n.ExecInput(manifest, "mpshare", "plan", "-").Output(), "48 MPS clients")
+		assert.NotContains(t, full.Logs(), "mpshare:")
+
+		open48(1).AwaitLog("mpshare: clients: ended process")
+		n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Equal(c, 47, status.GPUs[1].Clients) })
+		elsewhere.Must("gpu-client")
+	})
+}
+
+func TestASiblingIsEndedWhenAProcessCannotBeKilled(t *testing.T) {
+	onNode(t, harness.Options{Config: "enforcement: report"}, func(t *testing.T, n *harness.Node) {
+		pod := askingPod(n, "greedy", "memory=1Gi")
+		sibling, paused := pod.Run(harness.Container{}), pod.Run(harness.Container{Name: "paused"})
+		spawnClient(n, sibling, unlimited+" --alloc 2Gi")
+		spawnClient(n, paused, unlimited+" --alloc 2Gi")
+		n.Must("ctr", "--namespace=k8s.io", "task", "pause", paused.ID)
+
+		n.Reconfigure("enforcement: strict")
+		sibling.AwaitLog("enforcement is strict")
+		n.Must("ctr", "--namespace=k8s.io", "task", "resume", paused.ID)
+		awaitUse(n, "greedy", 0)
+	})
+}
+
+func TestAConfigChangeEndsNoHarmlessOverrun(t *testing.T) {
+	onNode(t, harness.Options{GPUs: "l4x4"}, func(t *testing.T, n *harness.Node) {
+		greedy := askingPod(n, "greedy", "memory=2Gi").Run(harness.Container{})
+		spawnClient(n, greedy, unlimited+" --alloc 12Gi")
+		for _, changed := range []string{"reserveMemory: 16Gi", "reserveMemory: 21Gi", `gpus: ["1"]`} {
+			n.Reconfigure(changed)
+			awaitWatchdogPolls(t, n)
+			assert.Empty(t, n.Status().Ended, changed)
+		}
+	})
+}
+
+func TestAGPUThatCannotBeMeasuredKeepsItsFiguresAndHoldsUpNoOther(t *testing.T) {
+	onNode(t, harness.Options{GPUs: "l4x4", Config: "enforcement: strict\nplacement: spread"}, func(t *testing.T, n *harness.Node) {
+		runClient(askingPod(n, "sound", "memory=4Gi"), "1Gi")
+		greedy := askingPod(n, "greedy", "memory=1Gi").Run(harness.Container{})
+		hostClient(t, n, "--graphics", "--alloc", "2Gi")
+		before := n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Len(c, status.GPUs[0].Outsiders, 1) }).GPUs[0]
+
+		n.Fault("nvml-hangs", "--gpu", "0")
+		greedy.Spawn(unlimited + " --alloc 2Gi --hold inf")
+		greedy.AwaitLog("enforcement is strict")
+		after := n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.NotZero(c, status.GPUs[0].StaleSince) }).GPUs[0]
+		assert.Equal(t, before.UsedMiB, after.UsedMiB)
+		assert.Equal(t, before.Foreign, after.Foreign)
+	})
+}
+
+// A FUSE mount whose server never answers blocks even fstat.
+func TestAStderrOnAStalledMountHoldsUpNothing(t *testing.T) {
+	onNode(t, harness.Options{Config: "enforcement: strict"}, func(t *testing.T, n *harness.Node) {
+		installHostClient(n)
+		server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+		require.NoError(t, err, "this test needs FUSE; run `modprobe fuse`")
+		defer server.Close()
+		dir := t.TempDir()
+		require.NoError(t, unix.Mount("stalled", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", server.Fd())))
+		defer func() { assert.NoError(t, unix.Unmount(dir, unix.MNT_DETACH)) }()
+		fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
+		require.NoError(t, err)
+		stalled := os.NewFile(uintptr(fd), dir)
+		defer stalled.Close()
+
+		// The share's first process is the one whose standard error mpsd writes to.
+		first := exec.CommandContext(t.Context(), "sh", "-c", "read -r go; gpu-client --graphics --alloc 2Gi --hold inf; read -r end")
+		input, err := first.StdinPipe()
+		require.NoError(t, err)
+		first.Stderr = stalled
+		require.NoError(t, first.Start())
+		t.Cleanup(func() { _ = first.Wait() })
+		holder := api.Holder{Kind: api.KindProcess, ID: "stalled", Name: "stalled"}
+		grant, err := n.API.Book(t.Context(), api.BookRequest{Holder: holder, Annotations: harness.Ask("memory=1Gi")})
+		require.NoError(t, err)
+		container := api.Container{PID: first.Process.Pid, GPUs: grant.GPUs}
+		require.NoError(t, n.API.Admit(t.Context(), api.AdmitRequest{Holder: holder.Key(), Container: container}))
+
+		_, err = io.WriteString(input, "\n")
+		require.NoError(t, err)
+		n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Len(c, status.Ended, 1) })
+		awaitUse(n, "stalled", 0)
 	})
 }

@@ -19,17 +19,25 @@ import (
 
 const startupPoll = 20 * time.Millisecond
 
+// Admission is what the gate has let a container into.
+type Admission struct {
+	Holder api.Holder
+	Share  booking.Share
+	// First means that no container has come to the share before.
+	First bool
+}
+
 // Admit is the gate's check. It records the container's process, and returns once
-// a server is there for it, or with the cause when ctx ends. It also returns
-// the holder, where there is one.
-func (r *Registry) Admit(ctx context.Context, req api.AdmitRequest) (api.Holder, error) {
+// a server is there for it, or with the cause when ctx ends. Even with an
+// error it returns the holder, where there is one.
+func (r *Registry) Admit(ctx context.Context, req api.AdmitRequest) (Admission, error) {
 	// A start that coincides with mpsd's own waits: a failed gate costs a Job an attempt.
 	for ctx.Err() == nil && (r.Hardware.View().Starting || r.awaitsRebuild(req.Holder)) {
 		wait.Sleep(ctx, startupPoll)
 	}
 	a, err := r.register(req)
 	if err != nil {
-		return a.holder, err
+		return a.Admission, err
 	}
 	for _, pool := range a.pools {
 		// Beside containers of its own uid it takes the server as it is, which one of their processes may have changed.
@@ -39,29 +47,29 @@ func (r *Registry) Admit(ctx context.Context, req api.AdmitRequest) (api.Holder,
 			err = pool.Serve(ctx, a.uid)
 		}
 		if other, ok := errors.AsType[mps.OtherUserError](err); ok {
-			return a.holder, userConflict(r.Hardware.View(), a.uid, other.UID)
+			return a.Admission, userConflict(r.Hardware.View(), a.uid, other.UID)
 		} else if err != nil {
-			return a.holder, err
+			return a.Admission, err
 		}
 	}
-	return a.holder, nil
+	return a.Admission, nil
 }
 
-// admission is a container that has been recorded, and has yet to get its server.
-type admission struct {
-	holder api.Holder
-	pools  []fleet.Pool
-	uid    uint32
+// registration is a container that has been recorded, and has yet to get its server.
+type registration struct {
+	Admission
+	pools []fleet.Pool
+	uid   uint32
 	// occupied has the pools in which other containers run.
 	occupied map[string]bool
 }
 
 // register checks a container against its booking, and adds it to the record.
-func (r *Registry) register(req api.AdmitRequest) (admission, error) {
+func (r *Registry) register(req api.AdmitRequest) (registration, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h, held := r.holders[req.Holder]
-	a := admission{holder: h.Holder, occupied: map[string]bool{}}
+	a := registration{Admission: Admission{Holder: h.Holder}, occupied: map[string]bool{}}
 	if !held || h.State() == ledger.Stopping {
 		return a, refusal.New(refusal.NotReady, "container %q has no booking any more; create it again", req.Container.Name)
 	}
@@ -83,6 +91,8 @@ func (r *Registry) register(req api.AdmitRequest) (admission, error) {
 	if err != nil {
 		return a, err
 	}
+	container.Reserve = r.Config.ReserveMemory
+	a.Share, a.First = share, !slices.ContainsFunc(h.Containers, func(c ledger.Container) bool { return c.Share == share.Name })
 	a.pools, a.uid = located.pools, container.UID
 	if err := r.checkUserLocked(view, a.pools, a.uid); err != nil {
 		return a, err

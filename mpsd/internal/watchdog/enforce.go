@@ -2,72 +2,100 @@ package watchdog
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"sync/atomic"
+	"time"
 
 	"github.com/sirupsen/logrus"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
-	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/shares"
 )
 
-// enforcer acts on one GPU's measurements, one at a time.
-type enforcer struct {
-	*Watchdog
-	busy atomic.Bool
-	// logged has the shares that were over in the last measurement, so that each overrun is logged once.
-	logged map[ShareID]bool
+// A container is stopped at its maxOffences-th offence within offenceWindow. Kills within offenceGap are one offence.
+const (
+	maxOffences   = 3
+	offenceWindow = time.Minute
+	offenceGap    = 250 * time.Millisecond
+)
+
+// victim is a process to kill.
+type victim struct {
+	Process
+	cause api.Cause
+	why   string
 }
 
-// start acts on a measurement in the background. After a kill it asks for another, as one kill may not be enough.
-func (e *enforcer) start(ctx context.Context, g fleet.GPU, m Measurement) {
-	e.busy.Store(true)
-	go func() {
-		killed := e.recoverPool(ctx, g, m)
-		if !killed {
-			killed = e.killOverrunner(ctx, g, m)
-		}
-		e.busy.Store(false)
-		if killed {
-			e.remeasure.Fire()
-		}
-	}()
-}
-
-// killOverrunner kills at most one process, and reports whether it did.
-func (e *enforcer) killOverrunner(ctx context.Context, g fleet.GPU, m Measurement) bool {
-	booked := m.bookedOn(g.UUID)
-	over, claimed := overruns(booked, m.Usage[g.UUID])
-	e.logNewOverruns(g, over)
-	if len(over) > 0 {
-		// A process on several GPUs may have been killed for another since it was measured.
-		over, claimed = overruns(booked, slices.DeleteFunc(slices.Clone(m.Usage[g.UUID]), func(p Process) bool { return !p.Alive() }))
+// enforce begins all the kills that it takes for each share to have what it booked.
+func (w *watcher) enforce(ctx context.Context, m *measurement) {
+	over, _ := overruns(m.booked, m.processes)
+	w.logNewOverruns(over)
+	if len(m.victims(w.Enforcement, m.processes)) == 0 {
+		return
 	}
-	if !mustAct(e.Enforcement, over, claimed, g.Usable) {
+	for _, v := range m.victims(w.Enforcement, w.survivors(m.processes)) {
+		w.pickedAt = time.Now()
+		if _, begun := w.kill(ctx, m.gpu, v); begun && w.countOffence(v.Process) {
+			w.background.Go(func() { w.evict(ctx, v.Owner, v.cause) })
+		}
+	}
+}
+
+// victims returns the processes to kill, in order.
+func (m *measurement) victims(mode config.Enforcement, processes []Process) (all []victim) {
+	for mode != config.Report {
+		v, found := m.pickForMemory(mode, processes)
+		if !found {
+			v, found = m.pickForSlot(processes)
+		}
+		if !found {
+			break
+		}
+		all = append(all, v)
+		processes = slices.DeleteFunc(slices.Clone(processes), func(p Process) bool { return p.PID == v.PID })
+	}
+	return all
+}
+
+// survivors leaves out the processes that have exited or are about to, perhaps for another GPU's sake.
+// It marks those that SIGKILL has not ended, so that others are picked in their place.
+func (w *Watchdog) survivors(processes []Process) (left []Process) {
+	for _, p := range processes {
+		k := w.killOf(p.ID)
+		if k != nil && !k.isOverdue() || !p.unkillable && !p.Alive() {
+			continue
+		}
+		p.unkillable = p.unkillable || k != nil
+		left = append(left, p)
+	}
+	return left
+}
+
+// countOffence reports whether a victim's container is to be stopped. Only a process that began after
+// the last offence makes another, so those that were started together count once, however slowly they grow.
+func (w *Watchdog) countOffence(p Process) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	container := p.Owner.Container.Process
+	times := w.offences[container]
+	if len(times) > 0 && time.Since(times[len(times)-1]) < max(p.Age(), offenceGap) {
 		return false
 	}
-	rule := "other shares have booked that room"
-	if e.Enforcement == config.Strict {
-		rule = "enforcement is strict"
-	}
-	worst := over[0]
-	return e.kill(ctx, g, worst.newest, api.CauseOverrun, fmt.Sprintf(
-		"its share uses %s of %s but booked %s, and %s; ask for more memory, or use less", worst.used, g.Name(g.Index), worst.booked, rule))
+	times = slices.DeleteFunc(times, func(at time.Time) bool { return time.Since(at) > offenceWindow })
+	w.offences[container] = append(times, time.Now())
+	return len(w.offences[container]) >= maxOffences
 }
 
-func (e *enforcer) logNewOverruns(g fleet.GPU, over []overrun) {
+func (w *watcher) logNewOverruns(over []overrun) {
 	now := map[ShareID]bool{}
 	for _, o := range over {
 		owner := o.newest.Owner
 		now[owner.Share] = true
-		if !e.logged[owner.Share] {
-			shares.LogFor(e.Log, owner.Holder).WithFields(logrus.Fields{
-				"gpu": g.UUID, "booked": o.booked.String(), "used": o.used.String(),
+		if !w.logged[owner.Share] {
+			shares.LogFor(w.Log, owner.Holder).WithFields(logrus.Fields{
+				"gpu": w.uuid, "booked": o.booked.String(), "used": o.used.String(),
 			}).Warn("a share uses more memory than it booked")
 		}
 	}
-	e.logged = now
+	w.logged = now
 }

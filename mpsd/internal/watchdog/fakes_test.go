@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,10 +38,12 @@ type fakeNode struct {
 	unlisted []int
 	// erred is the GPU that has reported an Xid.
 	erred string
-	// onTerminate is called for terminate_client, and onMeasure in the middle of each measurement.
-	onTerminate func(pid int)
-	onMeasure   func()
+	// onTerminate is called for terminate_client, and onList for each list of a GPU's processes.
+	onTerminate func(ctx context.Context, pid int)
+	onList      func(uuid string) error
+	busy        int
 	names       map[string]proc.ID
+	keepsMemory atomic.Bool
 
 	mu         sync.Mutex
 	terminated []int
@@ -51,12 +54,13 @@ type fakeNode struct {
 func newFakeNode(t *testing.T, mode config.Enforcement) *fakeNode {
 	t.Helper()
 	n := &fakeNode{
-		t: t, listed: map[string][]gpu.Process{}, names: map[string]proc.ID{}, onTerminate: func(int) {}, onMeasure: func() {},
+		t: t, listed: map[string][]gpu.Process{}, names: map[string]proc.ID{}, busy: 99,
+		onTerminate: func(context.Context, int) {}, onList: func(string) error { return nil },
 		state: mps.State{Server: proc.ID{PID: 1}},
 	}
 	for i := range 2 {
 		g := fleet.GPU{MPS: fakePool{n}, Exclusive: true}
-		g.UUID, g.Index, g.Usable = fmt.Sprint("GPU-", i), i, 10000
+		g.UUID, g.Index, g.Memory, g.Usable = fmt.Sprint("GPU-", i), i, 10128, 10000
 		n.view.GPUs = append(n.view.GPUs, g)
 	}
 	log, _ := test.NewNullLogger()
@@ -68,13 +72,19 @@ func newFakeNode(t *testing.T, mode config.Enforcement) *fakeNode {
 func (n *fakeNode) View() *fleet.View                        { return &n.view }
 func (n *fakeNode) ErredSince(g fleet.GPU, _ time.Time) bool { return g.UUID == n.erred }
 func (*fakeNode) Recheck()                                   {}
-func (*fakeNode) Busy(string) (int, error)                   { return 0, nil }
+func (n *fakeNode) Busy(string) (int, error)                 { return n.busy, nil }
+func (n *fakeNode) Holders() []ledger.Holder                 { return n.holders }
+func (*fakeNode) MarkEvicted(string, proc.ID, api.Cause)     {}
 
-func (n *fakeNode) Processes(uuid string) ([]gpu.Process, error) { return n.listed[uuid], nil }
-
-func (n *fakeNode) Holders() []ledger.Holder {
-	n.onMeasure()
-	return n.holders
+// Processes leaves out those that have exited, unless the driver keeps their memory.
+func (n *fakeNode) Processes(uuid string) ([]gpu.Process, error) {
+	if err := n.onList(uuid); err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(n.listed[uuid]), func(p gpu.Process) bool {
+		_, err := proc.Find(p.PID)
+		return err != nil && !n.keepsMemory.Load()
+	}), nil
 }
 
 func (n *fakeNode) SetOutsiders(outsiders []shares.Outsider) {
@@ -89,11 +99,11 @@ func (p fakePool) State() mps.State                       { return p.state }
 func (p fakePool) Clients(context.Context) ([]int, error) { return p.unlisted, nil }
 func (p fakePool) Retry()                                 { p.retried = true }
 
-func (p fakePool) Terminate(_ context.Context, pid int) error {
+func (p fakePool) Terminate(ctx context.Context, pid int) error {
 	p.mu.Lock()
 	p.terminated = append(p.terminated, pid)
 	p.mu.Unlock()
-	p.onTerminate(pid)
+	p.onTerminate(ctx, pid)
 	return nil
 }
 
@@ -135,13 +145,12 @@ func (n *fakeNode) await(condition func() bool) {
 func (n *fakeNode) enforce() []string {
 	for {
 		before := n.gone()
-		m := n.watchdog.measure(&n.view)
-		n.watchdog.publish(m)
 		for _, g := range n.view.GPUs {
-			e := &enforcer{Watchdog: n.watchdog}
-			e.start(n.t.Context(), g, m)
-			n.await(func() bool { return !e.busy.Load() })
+			n.watchdog.addWatcher(g.UUID)
+			n.watchdog.watcherOf(g.UUID).round(n.t.Context(), &n.view, g)
+			n.watchdog.background.Wait()
 		}
+		n.watchdog.forgetEnded()
 		if slices.Equal(before, n.gone()) {
 			return before
 		}
@@ -156,4 +165,18 @@ func (n *fakeNode) gone() (names []string) {
 	}
 	slices.Sort(names)
 	return names
+}
+
+// start runs the watchdog until the test ends.
+func (n *fakeNode) start() {
+	var running sync.WaitGroup
+	running.Go(func() { n.watchdog.Run(n.t.Context()) })
+	n.t.Cleanup(running.Wait)
+}
+
+// awaitRounds returns once a running watchdog has acted on all that is on these GPUs.
+func (n *fakeNode) awaitRounds(uuids ...string) {
+	for _, uuid := range slices.Repeat(uuids, 3) {
+		_, _ = n.watchdog.measureNow(n.t.Context(), uuid)
+	}
 }

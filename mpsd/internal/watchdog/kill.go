@@ -3,52 +3,144 @@ package watchdog
 import (
 	"context"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
-	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/shares"
 )
 
 const (
-	// exitTimeout is how long a killed process is waited for. One that is stuck in the driver is tried again.
-	exitTimeout = 2 * time.Second
-	// drainGrace is a container's time between SIGTERM and SIGKILL.
-	drainGrace = 10 * time.Second
-	keptKills  = 50
+	// exitTimeout is how long a process may outlast SIGKILL before its memory is counted again.
+	exitTimeout = 1500 * time.Millisecond
+	// MPS gets terminateTimeout to stop a client's work, or only idleTimeout if the GPU runs no kernel that a kill could break.
+	terminateTimeout = 10 * time.Second
+	idleTimeout      = 500 * time.Millisecond
+	keptKills        = 50
 )
 
-// kill tells a process's container why, stops its work on the GPU, and kills it. It reports whether the process is gone.
-func (w *Watchdog) kill(ctx context.Context, g fleet.GPU, p Process, cause api.Cause, why string) bool {
-	_, err, _ := w.kills.Do(fmt.Sprint(p.ID), func() (any, error) {
-		if !p.Alive() {
-			return nil, nil //nolint:nilnil // There is never a value.
+// kill is the ending of one process.
+type kill struct {
+	// signalled is closed once it has had SIGKILL, and settled once it has exited or exitTimeout has passed.
+	signalled, settled chan struct{}
+}
+
+// isOverdue is for a process that is still alive.
+func (k *kill) isOverdue() bool {
+	select {
+	case <-k.settled:
+		return true
+	default:
+		return false
+	}
+}
+
+func (w *Watchdog) killOf(id proc.ID) *kill {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.kills[id]
+}
+
+// kill begins to end a process, unless that has begun already. A victim with no cause ends with its container, which has been told why.
+func (w *Watchdog) kill(ctx context.Context, g fleet.GPU, v victim) (k *kill, begun bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if k := w.kills[v.ID]; k != nil {
+		return k, false
+	}
+	k = &kill{make(chan struct{}), make(chan struct{})}
+	w.kills[v.ID] = k
+	w.background.Go(func() {
+		if v.Alive() {
+			w.prepareKill(ctx, g, v)
 		}
-		// Told first: once a container's first process is gone, so is its log.
-		w.announce(p.Owner, p.PID, cause, fmt.Sprintf("mpshare: %s: ended process %q (pid %d on the node): %s", cause, p.Name, p.PID, why))
-		if cause != api.CauseFault {
-			w.terminateClient(ctx, g, p)
+		if ctx.Err() == nil { // Otherwise its work may not have been stopped, and the next mpsd picks it again.
+			_ = v.Signal(unix.SIGKILL) // It may have exited by itself.
 		}
-		_ = p.Signal(unix.SIGKILL) // It may have exited by itself.
-		ctx, cancel := context.WithTimeout(ctx, exitTimeout)
+		close(k.signalled)
+		bounded, cancel := context.WithTimeout(ctx, exitTimeout)
 		defer cancel()
-		p.Wait(ctx)
-		return nil, ctx.Err()
+		v.Wait(bounded)
+		close(k.settled)
+		if watcher := w.watcherOf(g.UUID); watcher != nil {
+			watcher.remeasure.Fire()
+		}
+		// One that was stuck may not have had the signal.
+		for ctx.Err() == nil && v.Alive() {
+			if err := v.Signal(unix.SIGKILL); err == nil {
+				return
+			}
+			wait.Sleep(ctx, measureInterval)
+		}
 	})
-	return err == nil
+	return k, true
+}
+
+// prepareKill tells the container why, and stops the work that the kill would cut short.
+func (w *Watchdog) prepareKill(ctx context.Context, g fleet.GPU, v victim) {
+	if v.cause != "" { // Told first: once a container's first process is gone, so is its log.
+		w.announce(v.Owner, v.PID, v.cause, fmt.Sprintf("mpshare: %s: ended process %q (pid %d on the node): %s", v.cause, v.Name, v.PID, v.why))
+	}
+	if v.cause == api.CauseFault { // A faulted server can't stop work.
+		return
+	}
+	if v.Owner != nil && v.ID == v.Owner.Container.Process { // The rest of the container ends with it.
+		w.killOnGPUs(ctx, v.Owner, func(p Process) bool { return p.ID != v.ID })
+	}
+	w.terminateClient(ctx, g, v.Process)
+}
+
+// killOnGPUs kills the processes of a container that match and were last seen on a GPU, and returns once each has had its signal.
+func (w *Watchdog) killOnGPUs(ctx context.Context, owner *Owner, matches func(Process) bool) {
+	var kills []*kill
+	for g, p := range w.processesOf(owner) {
+		if matches(p) {
+			k, _ := w.kill(ctx, g, victim{Process: p})
+			kills = append(kills, k)
+		}
+	}
+	for _, k := range kills {
+		<-k.signalled
+	}
 }
 
 // terminateClient keeps a kill in the middle of a kernel from harming the neighbours.
 func (w *Watchdog) terminateClient(ctx context.Context, g fleet.GPU, p Process) {
-	if p.Use.Client && g.MPS != nil && p.Alive() {
-		if err := g.MPS.Terminate(ctx, p.PID); err != nil {
-			w.Log.WithField("pid", p.PID).WithError(err).Warn("MPS did not stop a client's work before it was killed")
+	watcher := w.watcherOf(g.UUID)
+	if !p.Use.Client || g.MPS == nil || watcher == nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
+	defer cancel()
+	go func() {
+		watcher.awaitIdle(ctx)
+		cancel()
+	}()
+	var err error
+	select {
+	case watcher.terminations <- struct{}{}:
+		if p.Signal(unix.SIGCONT) == nil { // MPS may wait for a client that is stopped.
+			err = g.MPS.Terminate(ctx, p.PID)
+		}
+		<-watcher.terminations
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	if err != nil {
+		w.Log.WithField("pid", p.PID).WithError(err).Warn("MPS did not stop a client's work before it was killed")
+	}
+}
+
+// awaitIdle returns when idleTimeout has passed and the GPU runs no kernel, or when ctx ends.
+func (w *watcher) awaitIdle(ctx context.Context) {
+	for wait.Sleep(ctx, idleTimeout) {
+		if m, err := w.measureNow(ctx, w.uuid); err == nil && m.busy != nil && *m.busy == 0 {
+			return
 		}
 	}
 }
@@ -61,64 +153,19 @@ func (w *Watchdog) announce(owner *Owner, pid int, cause api.Cause, message stri
 		event.Holder, event.Container = owner.Holder, owner.Container.Name
 		log = shares.LogFor(log, owner.Holder).WithField("container", owner.Container.Name)
 	}
-	repeated := w.record(event, owner)
-	if repeated {
-		return
-	}
+	w.record(event, owner)
+	log.Warn(message)
+	w.OnKill(cause)
 	if owner != nil {
 		owner.Container.Process.WriteStderr(message)
 	}
-	log.Warn(message)
-	w.OnKill(cause)
 }
 
-// record adds a kill to the report, unless it is there already: a process that a kill doesn't end at once is picked again.
-func (w *Watchdog) record(event api.KillEvent, owner *Owner) (repeated bool) {
+func (w *Watchdog) record(event api.KillEvent, owner *Owner) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	kills := w.report.Kills
-	if slices.ContainsFunc(kills, func(e api.KillEvent) bool { return e.PID == event.PID && time.Since(e.At) < time.Minute }) {
-		return true
-	}
-	w.report.Kills = append(kills[max(len(kills)-keptKills+1, 0):], event)
+	w.events = append(w.events[max(len(w.events)-keptKills+1, 0):], event)
 	if event.Cause == api.CauseOverrun {
-		w.report.Overruns[owner.Share]++
+		w.overruns[owner.Share]++
 	}
-	return false
-}
-
-// Evict stops these holders' containers for a forced drain, and returns when they have exited or ctx has ended.
-func (w *Watchdog) Evict(ctx context.Context, holders []ledger.Holder) {
-	var containers sync.WaitGroup
-	for _, h := range holders {
-		for _, c := range h.Running() {
-			containers.Go(func() { w.evict(ctx, &Owner{ShareID{h.Key(), c.Share}, h.Holder, c}) })
-		}
-	}
-	containers.Wait()
-}
-
-func (w *Watchdog) evict(ctx context.Context, owner *Owner) {
-	first := owner.Container.Process
-	w.announce(owner, first.PID, api.CauseDrain, "mpshare: drain: ending this container, as the operator is draining its GPU")
-	// Even SIGTERM ends most programs in the middle of a kernel.
-	m := w.measure(w.Hardware.View())
-	var own []Process
-	for _, g := range m.view.GPUs {
-		for _, p := range m.Usage[g.UUID] {
-			if p.Owner != nil && p.Owner.Container.Process == first {
-				own = append(own, p)
-				w.terminateClient(ctx, g, p)
-			}
-		}
-	}
-	_ = first.Signal(unix.SIGTERM) // Here and below: it may have exited by itself.
-	grace, cancel := context.WithTimeout(ctx, drainGrace)
-	defer cancel()
-	first.Wait(grace)
-	for _, p := range own {
-		_ = p.Signal(unix.SIGKILL)
-	}
-	_ = first.Signal(unix.SIGKILL)
-	first.Wait(ctx)
 }

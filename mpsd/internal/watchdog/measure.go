@@ -1,12 +1,31 @@
 package watchdog
 
 import (
-	"mpshare.dev/mpshare/internal/booking"
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
+	"mpshare.dev/mpshare/mpsd/internal/ledger"
+	"mpshare.dev/mpshare/mpsd/internal/shares"
 )
+
+const (
+	// maxLookups is how many processes are read at one time, so that those that are stuck don't add up their deadlines.
+	maxLookups = 16
+	// settleTime tells an outsider from a share's process that is exiting, and has left its cgroup.
+	settleTime = 2 * time.Second
+)
+
+var errNoDriver = errors.New("the driver can't be asked")
 
 // Driver is what the watchdog asks of NVML. A gpu.Library is one.
 type Driver interface {
@@ -22,25 +41,30 @@ func driverOf(view *fleet.View) Driver {
 	return view.Library
 }
 
-// Measurement is what ran on the GPUs at one moment, with the shares of that moment.
-type Measurement struct {
-	// Usage has each GPU's processes by its UUID, MPS's servers aside. A GPU that NVML didn't answer for is absent.
-	Usage map[string][]Process
-	// Busy has the GPUs for which NVML says how busy they are.
-	Busy map[string]int
-
-	// failures has NVML's error for each GPU that is absent from Usage.
-	failures map[string]error
+// measurement is what ran on one GPU at one moment, with the shares of that moment. It is never changed once published.
+type measurement struct {
 	view     *fleet.View
-	booked   map[ShareID][]booking.Slice
+	gpu      fleet.GPU
+	listedAt time.Time
+	// processes are alive, oldest first. exited are those whose memory the driver has yet to release.
+	processes, exited []Process
+	busy              *int
+	booked            map[ShareID]size.MiB
+	// capacity is the memory that the GPU's shares may come to.
+	capacity size.MiB
 }
 
-// Process is a live process on a GPU.
+// Process is a process on a GPU.
 type Process struct {
 	proc.Info
 	Use gpu.Process
 	// Owner is nil if it is in no share.
 	Owner *Owner
+
+	// outsideSince is when it was first seen in no share.
+	outsideSince time.Time
+	// unkillable means that it is stuck in the kernel, or has outlasted SIGKILL.
+	unkillable bool
 }
 
 // Total sums the memory of the processes that match, and reports whether NVML had a figure for each.
@@ -59,66 +83,142 @@ func In(share ShareID) func(Process) bool {
 	return func(p Process) bool { return p.Owner != nil && p.Owner.Share == share }
 }
 
-// measure asks NVML what runs on each GPU, and finds each process's share.
-func (w *Watchdog) measure(view *fleet.View) Measurement {
-	m := Measurement{
-		Usage: map[string][]Process{}, Busy: map[string]int{}, failures: map[string]error{},
-		view: view, booked: map[ShareID][]booking.Slice{},
+func byAge(a, b Process) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) }
+
+// measure asks NVML what runs on a GPU, and finds each process's share. before may be nil.
+func (w *Watchdog) measure(view *fleet.View, g fleet.GPU, before *measurement) (*measurement, error) {
+	driver := w.driverOf(view)
+	if driver == nil {
+		return nil, errNoDriver
 	}
 	began := proc.Now()
-	listed := map[string][]gpu.Process{}
-	if driver := w.driverOf(view); driver != nil {
-		for _, g := range view.GPUs {
-			processes, err := driver.Processes(g.UUID)
-			if err != nil {
-				m.failures[g.UUID] = err
-				continue
-			}
-			listed[g.UUID] = processes
-			if percent, err := driver.Busy(g.UUID); err == nil {
-				m.Busy[g.UUID] = percent
-			}
-		}
+	listed, err := driver.Processes(g.UUID)
+	if err != nil {
+		return nil, err
 	}
-	// Read after the lists: a container is recorded before it runs, and freed only after it has exited.
+	m := &measurement{view: view, gpu: g, listedAt: time.Now(), processes: []Process{}}
+	if percent, err := driver.Busy(g.UUID); err == nil {
+		m.busy = &percent
+	} else if errors.Is(err, gpu.ErrHung) {
+		return nil, err // The list is too old by now.
+	}
+	// Read after the list: a container is recorded before it runs, and freed only after it has exited.
 	holders := w.Bookings.Holders()
-	for _, h := range holders {
-		for _, share := range h.Shares {
-			m.booked[ShareID{h.Key(), share.Name}] = share.Slices
+	m.booked, m.capacity = bookingsOn(g, holders)
+	if len(listed) > 0 {
+		m.attribute(listed, ownersOf(holders), before, began)
+	}
+	return m, nil
+}
+
+// attribute adds the listed processes, each with its owner. began is the clock tick before the list.
+func (m *measurement) attribute(listed []gpu.Process, owners owners, before *measurement, began uint64) {
+	earlier := map[int]Process{}
+	if before != nil {
+		for _, p := range slices.Concat(before.exited, before.processes) {
+			earlier[p.PID] = p
 		}
 	}
-	owners := ownersOf(holders)
 	daemons := map[int]bool{}
-	for _, pool := range view.Pools {
+	for _, pool := range m.view.Pools {
 		daemons[pool.State().Daemon.PID] = true
 	}
 	delete(daemons, 0)
 
-	for uuid, processes := range listed {
-		m.Usage[uuid] = []Process{}
-		for _, use := range processes {
-			info, err := proc.Find(use.PID)
-			// One that is younger than the list may only have the pid of the process that was listed.
-			if err != nil || info.Start >= began || daemons[info.Parent] {
-				continue
-			}
-			if p := (Process{info, use, owners.of(info)}); p.Owner != nil || info.Alive() {
-				m.Usage[uuid] = append(m.Usage[uuid], p)
-			}
+	found, errs := make([]Process, len(listed)), make([]error, len(listed))
+	var lookups errgroup.Group
+	lookups.SetLimit(maxLookups)
+	for i, use := range listed {
+		lookups.Go(func() error {
+			found[i], errs[i] = identify(use, earlier[use.PID], owners)
+			return nil
+		})
+	}
+	_ = lookups.Wait() // Each has its own error.
+	for i, p := range found {
+		switch {
+		case daemons[p.Parent]:
+		// One that is younger than the list may only have the pid of the process that was listed.
+		case errs[i] != nil || p.Start >= began:
+			m.exited = append(m.exited, p)
+		default:
+			m.processes = append(m.processes, p)
 		}
 	}
-	return m
+	slices.SortFunc(m.processes, byAge)
 }
 
-// bookedOn returns what each share has booked on a GPU.
-func (m Measurement) bookedOn(uuid string) map[ShareID]size.MiB {
-	booked := map[ShareID]size.MiB{}
-	for share, slices := range m.booked {
-		for _, slice := range slices {
-			if slice.UUID == uuid {
-				booked[share] = slice.Memory
+// identify fails if the process has exited. earlier is the process that had its pid in the last measurement, if one did.
+func identify(use gpu.Process, earlier Process, owners owners) (Process, error) {
+	info, err := proc.Lookup(use.PID)
+	p := Process{Info: info, Use: use, unkillable: err != nil}
+	if err != nil {
+		p.Info, p.PID = earlier.Info, use.PID
+	}
+	if p.ID == earlier.ID {
+		p.Owner, p.outsideSince = owners.current(earlier.Owner), earlier.outsideSince
+	}
+	if errors.Is(err, os.ErrProcessDone) {
+		return p, err
+	}
+	if p.Owner == nil {
+		p.Owner = owners.of(p.Info)
+	}
+	if p.Owner != nil {
+		p.outsideSince = time.Time{}
+		return p, nil
+	}
+	if err == nil && !p.Alive() {
+		return p, os.ErrProcessDone
+	}
+	if p.outsideSince.IsZero() {
+		p.outsideSince = time.Now()
+	}
+	return p, nil
+}
+
+// bookingsOn returns what each share has booked on a GPU, and the memory that they may come to.
+// That is no less than when their containers started, whatever the config says now.
+func bookingsOn(g fleet.GPU, holders []ledger.Holder) (booked map[ShareID]size.MiB, capacity size.MiB) {
+	booked, capacity = map[ShareID]size.MiB{}, g.Usable
+	var sum size.MiB
+	for _, h := range holders {
+		for _, share := range h.Shares {
+			for _, slice := range share.Slices {
+				if slice.UUID != g.UUID {
+					continue
+				}
+				booked[ShareID{h.Key(), share.Name}], sum = slice.Memory, sum+slice.Memory
+				for _, c := range h.Containers {
+					if c.Share == share.Name && c.Reserve > 0 {
+						capacity = max(capacity, g.Memory-c.Reserve)
+					}
+				}
 			}
 		}
 	}
-	return booked
+	if capacity == 0 || capacity < sum { // The config has changed, and no record says from what.
+		capacity = max(sum, g.Memory-config.Default().ReserveMemory)
+	}
+	return booked, capacity
 }
+
+// outsiders returns what placement must not offer, although nobody has booked it.
+func (m *measurement) outsiders() (all []shares.Outsider) {
+	hasSlot := map[ShareID]bool{}
+	for _, p := range m.processes {
+		switch {
+		case p.Owner == nil:
+			all = append(all, shares.Outsider{Process: p.ID, GPU: m.gpu.UUID, Memory: p.Use.Memory, Client: p.Use.Client})
+		case !p.Use.Client:
+		case m.booked[p.Owner.Share] > 0 && !hasSlot[p.Owner.Share]:
+			hasSlot[p.Owner.Share] = true
+		default:
+			all = append(all, shares.Outsider{Process: p.ID, GPU: m.gpu.UUID, Client: true, InShare: true})
+		}
+	}
+	return all
+}
+
+// isOutsider matches a process that is in no share, and has been for too long to be a share's that is exiting.
+func isOutsider(p Process) bool { return p.Owner == nil && time.Since(p.outsideSince) > settleTime }

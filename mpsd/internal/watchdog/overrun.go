@@ -2,8 +2,10 @@ package watchdog
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
+	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/size"
@@ -12,7 +14,7 @@ import (
 // overrun is a share that uses more of a GPU than its booking and the slack.
 type overrun struct {
 	booked, used size.MiB
-	// newest is its youngest process that holds memory there.
+	// newest is its youngest process that holds memory there, and is unkillable only if all of them are.
 	newest Process
 }
 
@@ -39,8 +41,10 @@ func overruns(booked map[ShareID]size.MiB, processes []Process) (over []overrun,
 		}
 		claimed += used
 		own = slices.DeleteFunc(own, func(p Process) bool { return p.Use.Memory == 0 })
-		newest := slices.MaxFunc(own, func(a, b Process) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) })
-		over = append(over, overrun{booked[share], used, newest})
+		if slices.ContainsFunc(own, func(p Process) bool { return !p.unkillable }) {
+			own = slices.DeleteFunc(own, func(p Process) bool { return p.unkillable })
+		}
+		over = append(over, overrun{booked[share], used, slices.MaxFunc(own, byAge)})
 	}
 	slices.SortFunc(over, func(a, b overrun) int {
 		return cmp.Or(cmp.Compare(b.used-b.booked, a.used-a.booked), cmp.Compare(b.newest.Start, a.newest.Start))
@@ -51,4 +55,29 @@ func overruns(booked map[ShareID]size.MiB, processes []Process) (over []overrun,
 // mustAct reports whether a GPU's worst overrun is to be killed.
 func mustAct(mode config.Enforcement, over []overrun, claimed, usable size.MiB) bool {
 	return len(over) > 0 && (mode == config.Strict || mode == config.Protect && claimed > usable)
+}
+
+// isShort is mustAct for this GPU. Outsiders' memory counts too where there is a neighbour that could go short.
+func (m *measurement) isShort(mode config.Enforcement, over []overrun, claimed size.MiB) bool {
+	if len(m.booked) > 1 {
+		outside, _ := Total(m.processes, isOutsider)
+		claimed += outside
+	}
+	return mustAct(mode, over, claimed, m.capacity)
+}
+
+// pickForMemory returns the next process to kill for an overrun, if there is one.
+func (m *measurement) pickForMemory(mode config.Enforcement, processes []Process) (victim, bool) {
+	over, claimed := overruns(m.booked, processes)
+	i := slices.IndexFunc(over, func(o overrun) bool { return !o.newest.unkillable })
+	if i < 0 || !m.isShort(mode, over, claimed) {
+		return victim{}, false
+	}
+	rule := "other shares have booked that room"
+	if mode == config.Strict {
+		rule = "enforcement is strict"
+	}
+	return victim{over[i].newest, api.CauseOverrun, fmt.Sprintf(
+		"its share uses %s of %s but booked %s, and %s; ask for more memory, or use less",
+		over[i].used, m.gpu.Name(m.gpu.Index), over[i].booked, rule)}, true
 }

@@ -1,8 +1,10 @@
 package watchdog
 
 import (
+	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -12,6 +14,7 @@ import (
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/size"
+	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/tests/seeded"
@@ -117,4 +120,62 @@ func TestAProcessBelongsToTheContainerAtOrAboveItsCgroup(t *testing.T) {
 	} {
 		assert.Equal(t, owned, known.ofCgroup(cgroup) != nil, cgroup)
 	}
+}
+
+func pids(victims []victim) (all []int) {
+	for _, v := range victims {
+		all = append(all, v.PID)
+	}
+	return all
+}
+
+func measured(booked map[ShareID]size.MiB, processes ...Process) *measurement {
+	return &measurement{view: &fleet.View{Driver: "580.126.09"}, booked: booked, processes: processes, capacity: 10000}
+}
+
+func TestOneRoundFreesAllTheRoom(t *testing.T) {
+	m := measured(map[ShareID]size.MiB{{Holder: "pool"}: 1000, {Holder: "sound"}: 9000})
+	for pid := range 500 {
+		m.processes = append(m.processes, process(pid+1, "pool", 10))
+	}
+	victims := pids(m.victims(config.Protect, m.processes))
+	assert.Len(t, victims, 400)
+	assert.Equal(t, 101, slices.Min(victims))
+}
+
+func TestAProcessThatCannotBeKilledIsPassedOver(t *testing.T) {
+	m := measured(map[ShareID]size.MiB{{Holder: "a"}: 1000, {Holder: "b"}: 1000, {Holder: "sound"}: 5000},
+		process(1, "a", 2000), process(2, "a", 4000), process(3, "b", 1500), process(4, "sound", 5000))
+	m.processes[1].unkillable = true
+	assert.Equal(t, []int{1, 3}, pids(m.victims(config.Protect, m.processes)))
+}
+
+func TestAnOverrunIsHarmfulIfOutsidersHoldTheSpareRoom(t *testing.T) {
+	m := measured(map[ShareID]size.MiB{{Holder: "a"}: 1000, {Holder: "sound"}: 5000}, process(1, "a", 4000), process(2, "", 2000))
+	assert.Equal(t, []int{1}, pids(m.victims(config.Protect, m.processes)))
+
+	m.processes[1].outsideSince = time.Now().Add(time.Hour)
+	assert.Empty(t, m.victims(config.Protect, m.processes), "it may be a share's process that is exiting")
+}
+
+func TestOnlyAClientInAnotherSharesSlotIsKilled(t *testing.T) {
+	m := measured(map[ShareID]size.MiB{{Holder: "many"}: 1000, {Holder: "few"}: 1000})
+	for pid := range 48 {
+		p := process(pid+1, "many", 1)
+		if pid >= 45 {
+			p = process(pid+1, "few", 1)
+		}
+		p.Use.Client = true
+		m.processes = append(m.processes, p)
+	}
+	assert.Empty(t, m.victims(config.Strict, m.processes))
+	assert.Len(t, m.outsiders(), 46)
+
+	m.booked[ShareID{Holder: "idle"}], m.booked[ShareID{Holder: "idle too"}] = 1000, 1000
+	assert.Equal(t, []int{45, 44}, pids(m.victims(config.Protect, m.processes)))
+	assert.Empty(t, m.victims(config.Report, m.processes))
+	assert.Contains(t, m.obstacle(config.Protect, ShareID{Holder: "idle"}, true), "48 MPS clients")
+
+	m.view.Driver = "590.48.01"
+	assert.Empty(t, m.victims(config.Protect, m.processes))
 }

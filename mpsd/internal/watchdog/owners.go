@@ -19,20 +19,29 @@ type Owner struct {
 	Share     ShareID
 	Holder    api.Holder
 	Container ledger.Container
+	// gpus are its share's.
+	gpus []string
+}
+
+func newOwner(h ledger.Holder, c ledger.Container) *Owner {
+	share, _ := h.Share(c.Share)
+	return &Owner{ShareID{h.Key(), c.Share}, h.Holder, c, share.UUIDs()}
 }
 
 // owners finds the container that a process belongs to.
 type owners struct {
-	byCgroup map[string]*Owner
+	byCgroup       map[string]*Owner
+	byFirstProcess map[proc.ID]*Owner
 	// byAncestor has plain processes, which have no cgroup of their own, and adopt their orphans instead.
 	byAncestor map[proc.ID]*Owner
 }
 
 func ownersOf(holders []ledger.Holder) owners {
-	o := owners{map[string]*Owner{}, map[proc.ID]*Owner{}}
+	o := owners{map[string]*Owner{}, map[proc.ID]*Owner{}, map[proc.ID]*Owner{}}
 	for _, h := range holders {
 		for _, c := range h.Containers {
-			owner := &Owner{ShareID{h.Key(), c.Share}, h.Holder, c}
+			owner := newOwner(h, c)
+			o.byFirstProcess[c.Process] = owner
 			if c.Cgroup == "" || c.Cgroup == "/" {
 				o.byAncestor[c.Process] = owner
 			} else {
@@ -41,6 +50,14 @@ func ownersOf(holders []ledger.Holder) owners {
 		}
 	}
 	return o
+}
+
+// current returns the present record of an earlier measurement's owner, or nil.
+func (o owners) current(earlier *Owner) *Owner {
+	if earlier == nil {
+		return nil
+	}
+	return o.byFirstProcess[earlier.Container.Process]
 }
 
 func (o owners) ofCgroup(cgroup string) *Owner {
@@ -63,7 +80,7 @@ func (o owners) of(info proc.Info) *Owner {
 			return owner
 		}
 		var err error
-		if info, err = proc.Find(info.Parent); err != nil {
+		if info, err = proc.Lookup(info.Parent); err != nil {
 			break
 		}
 	}

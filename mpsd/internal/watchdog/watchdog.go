@@ -1,9 +1,9 @@
 // Package watchdog measures what each share really uses, and kills processes: those
-// that take a neighbour's memory, those that keep a pool from recovering,
+// that take a neighbour's memory or client slot, those that keep a pool from recovering,
 // and those in the way of a forced drain. Each is told why. It never kills a
 // process that is in no share, unless that process is a client of a faulted pool.
 //
-// One goroutine measures. Each GPU is enforced in another, so a kill that blocks holds up only its own GPU.
+// Each GPU has a goroutine that measures it and picks what to kill. Each kill has another, so one that blocks holds up nothing else.
 package watchdog
 
 import (
@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"github.com/sirupsen/logrus"
-	"golang.org/x/sync/singleflight"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
@@ -41,6 +41,7 @@ type Hardware interface {
 type Bookings interface {
 	Holders() []ledger.Holder
 	SetOutsiders([]shares.Outsider)
+	MarkEvicted(holder string, container proc.ID, cause api.Cause)
 }
 
 // Options are what a Watchdog works with.
@@ -53,9 +54,12 @@ type Options struct {
 	OnKill func(api.Cause)
 }
 
-// Report is the latest measurement, and the kills so far.
+// Report is each GPU's last measurement, however old, and the kills so far.
 type Report struct {
-	Measurement
+	// Usage has each GPU's processes by its UUID, MPS's servers aside. A GPU that has never been measured is absent.
+	Usage map[string][]Process
+	// Busy has the GPUs for which NVML says how busy they are.
+	Busy map[string]int
 	// Overruns counts each share's processes that were killed for using too much.
 	Overruns map[ShareID]int
 	Kills    []api.KillEvent
@@ -64,84 +68,103 @@ type Report struct {
 // Watchdog watches a node's GPUs.
 type Watchdog struct {
 	Options
-	driverOf  func(*fleet.View) Driver
-	remeasure wait.Trigger
-	// kills makes one kill of a process that two GPUs' enforcers pick.
-	kills singleflight.Group
+	driverOf func(*fleet.View) Driver
+	// discover has Run look for GPUs that have no watcher.
+	discover wait.Trigger
+	// background has the watchers, kills and evictions.
+	background sync.WaitGroup
+	// publishing orders the lists of outsiders.
+	publishing sync.Mutex
 
-	mu         sync.Mutex
-	report     Report
-	measuredAt map[string]time.Time
+	// mu guards the rest. It is never held across a call to NVML, MPS, /proc or Bookings.
+	mu       sync.Mutex
+	watchers map[string]*watcher
+	overruns map[ShareID]int
+	events   []api.KillEvent
+	// kills has each process that has been picked, until it has exited.
+	kills map[proc.ID]*kill
+	// offences and evicting know a container by its first process.
+	offences map[proc.ID][]time.Time
+	evicting map[proc.ID]bool
+	// unstarted has the shares whose first container has yet to pass AwaitRoom.
+	unstarted map[ShareID]bool
 }
 
 // New returns a watchdog that has not measured yet.
 func New(options Options) *Watchdog {
 	return &Watchdog{
-		Options: options, driverOf: driverOf, remeasure: wait.NewTrigger(),
-		report: Report{Overruns: map[ShareID]int{}}, measuredAt: map[string]time.Time{},
+		Options: options, driverOf: driverOf, discover: wait.NewTrigger(),
+		watchers: map[string]*watcher{}, overruns: map[ShareID]int{}, kills: map[proc.ID]*kill{},
+		offences: map[proc.ID][]time.Time{}, evicting: map[proc.ID]bool{}, unstarted: map[ShareID]bool{},
 	}
 }
 
 // Report returns the latest report, which is never changed afterwards.
 func (w *Watchdog) Report() Report {
 	w.mu.Lock()
-	defer w.mu.Unlock()
-	return Report{w.report.Measurement, maps.Clone(w.report.Overruns), slices.Clone(w.report.Kills)}
+	report := Report{map[string][]Process{}, map[string]int{}, maps.Clone(w.overruns), slices.Clone(w.events)}
+	w.mu.Unlock()
+	for _, m := range w.lastMeasurements() {
+		report.Usage[m.gpu.UUID] = m.processes
+		if m.busy != nil {
+			report.Busy[m.gpu.UUID] = *m.busy
+		}
+	}
+	return report
 }
 
 // Measured says when a GPU's processes were last listed, and why the latest attempt failed, if it did.
 func (w *Watchdog) Measured(uuid string) (time.Time, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.measuredAt[uuid], w.report.failures[uuid]
+	latest := w.latest(uuid)
+	if latest.last == nil {
+		return time.Time{}, latest.err
+	}
+	return latest.last.listedAt, latest.err
 }
 
-// Run measures every second, and at once after a kill, until ctx ends.
+// Run keeps a watcher on each GPU until ctx ends, and goes on with the evictions that an earlier mpsd began.
 func (w *Watchdog) Run(ctx context.Context) {
-	enforcers := map[string]*enforcer{}
+	defer w.background.Wait()
+	resume := sync.OnceFunc(func() { w.resumeEvictions(ctx) })
 	for ctx.Err() == nil {
 		view := w.Hardware.View()
-		// Only an enforcer that is idle now gets the measurement: one that overlaps a kill may not show the room that the kill freed.
-		var idle []fleet.GPU
 		for _, g := range view.GPUs {
-			if enforcers[g.UUID] == nil {
-				enforcers[g.UUID] = &enforcer{Watchdog: w}
-			}
-			if !enforcers[g.UUID].busy.Load() {
-				idle = append(idle, g)
-			}
+			w.watch(ctx, g.UUID)
 		}
-		m := w.measure(view)
-		w.publish(m)
-		for _, g := range idle {
-			enforcers[g.UUID].start(ctx, g, m)
-		}
-		interval := measureInterval
 		if view.Starting {
-			interval = startupInterval
+			w.discover.Wait(ctx, startupInterval)
+			continue
 		}
-		w.remeasure.Wait(ctx, interval)
+		resume()
+		w.forgetEnded()
+		w.discover.Wait(ctx, measureInterval)
 	}
 }
 
-func (w *Watchdog) publish(m Measurement) {
-	var outsiders []shares.Outsider
-	for uuid, processes := range m.Usage {
-		for _, p := range processes {
-			if p.Owner == nil {
-				outsiders = append(outsiders, shares.Outsider{Process: p.ID, GPU: uuid, Memory: p.Use.Memory})
-			}
+// forgetEnded drops what is kept of shares, containers and processes that have ended.
+func (w *Watchdog) forgetEnded() {
+	w.mu.Lock()
+	picked := slices.Collect(maps.Keys(w.kills))
+	known := slices.Concat(slices.Collect(maps.Keys(w.overruns)), slices.Collect(maps.Keys(w.unstarted)))
+	w.mu.Unlock()
+	exited := slices.DeleteFunc(picked, proc.ID.Alive)
+	held := map[string]bool{}
+	if len(known) > 0 {
+		for _, h := range w.Bookings.Holders() {
+			held[h.Key()] = true
 		}
 	}
-	w.Bookings.SetOutsiders(outsiders)
+
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.report.Measurement = m
-	for uuid := range m.Usage {
-		w.measuredAt[uuid] = time.Now()
+	for _, id := range exited {
+		delete(w.kills, id)
 	}
-	maps.DeleteFunc(w.report.Overruns, func(share ShareID, _ int) bool {
-		_, held := m.booked[share]
-		return !held
-	})
+	for _, share := range known {
+		if !held[share.Holder] {
+			delete(w.overruns, share)
+			delete(w.unstarted, share)
+		}
+	}
+	maps.DeleteFunc(w.offences, func(_ proc.ID, times []time.Time) bool { return time.Since(times[len(times)-1]) > offenceWindow })
 }

@@ -1,9 +1,9 @@
 package watchdog
 
 import (
+	"context"
 	"errors"
-	"sync"
-	"sync/atomic"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,8 +12,12 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
+	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
+	"mpshare.dev/mpshare/mpsd/internal/shares"
 )
 
 func TestWhatEachModeKills(t *testing.T) {
@@ -40,8 +44,9 @@ func TestWhatEachModeKills(t *testing.T) {
 			report := n.watchdog.Report()
 			assert.Len(t, report.Kills, len(want))
 			assert.Equal(t, min(len(want), 2), report.Overruns[ShareID{Holder: n.holders[1].Key()}])
-			require.Len(t, n.outsiders, 1)
-			assert.EqualValues(t, 9000, n.outsiders[0].Memory)
+			outsiders := slices.DeleteFunc(n.outsiders, func(o shares.Outsider) bool { return o.InShare })
+			require.Len(t, outsiders, 1)
+			assert.EqualValues(t, 9000, outsiders[0].Memory)
 
 			n.holders = nil
 			n.enforce()
@@ -103,32 +108,21 @@ func TestABlockedKillDelaysNeitherMeasurementsNorOtherGPUs(t *testing.T) {
 	n.run("first", "greedy", client(2000), "GPU-1")
 	n.run("second", "greedy", client(2000), "GPU-1")
 	unblock := make(chan struct{})
-	n.onTerminate = func(pid int) {
+	n.onTerminate = func(_ context.Context, pid int) {
 		if pid == stuck {
 			<-unblock
 		}
 	}
-	var measurements atomic.Int32
-	n.onMeasure = func() { measurements.Add(1) }
-	var running sync.WaitGroup
-	running.Go(func() { n.watchdog.Run(t.Context()) })
-	t.Cleanup(running.Wait)
-	awaitMeasurements := func() {
-		enough := measurements.Load() + 3
-		n.await(func() bool {
-			n.watchdog.remeasure.Fire()
-			return measurements.Load() >= enough
-		})
-	}
+	n.start()
 
 	n.await(func() bool { return len(n.gone()) == 2 })
-	awaitMeasurements()
+	n.awaitRounds("GPU-0", "GPU-1")
 	assert.Equal(t, []string{"first", "second"}, n.gone())
 	assert.Empty(t, n.watchdog.Report().Usage["GPU-1"])
 
 	close(unblock)
 	n.await(func() bool { return len(n.gone()) >= 3 })
-	awaitMeasurements()
+	n.awaitRounds("GPU-0", "GPU-1")
 	assert.Equal(t, []string{"first", "second", "stuck"}, n.gone(), "the measurements from before the kill are not acted on")
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -141,9 +135,124 @@ func TestEvictStopsWorkBeforeItSignals(t *testing.T) {
 	n.book("other", 1000, "GPU-1")
 	drained := n.run("drained", "drained", client(100), "GPU-0")
 	n.run("other", "other", client(100), "GPU-1")
-	n.onTerminate = func(int) { assert.Empty(t, n.gone()) }
+	n.onTerminate = func(context.Context, int) { assert.Empty(t, n.gone()) }
+	n.start()
 	n.watchdog.Evict(t.Context(), n.holders[:1])
 	assert.Equal(t, []string{"drained"}, n.gone())
 	assert.Equal(t, []int{drained}, n.terminated)
 	assert.Equal(t, api.CauseDrain, n.watchdog.Report().Kills[0].Cause)
+}
+
+func TestOnlyAnEvictionGoesOnAfterARestart(t *testing.T) {
+	n := newFakeNode(t, config.Report)
+	n.book("drained", 1000, "GPU-0")
+	n.book("stopping", 1000, "GPU-0")
+	n.run("drained", "drained", client(100), "GPU-0")
+	n.run("in its grace period", "stopping", client(100), "GPU-0")
+	n.holders[0].Stopped, n.holders[1].Stopped = true, true
+	n.holders[0].Containers[0].Evicted = api.CauseDrain
+	n.start()
+	n.await(func() bool { return len(n.gone()) > 0 })
+	n.awaitRounds("GPU-0")
+	assert.Equal(t, []string{"drained"}, n.gone())
+}
+
+func TestAGPUThatHangsHoldsUpNoOther(t *testing.T) {
+	n := newFakeNode(t, config.Strict)
+	n.book("greedy", 1000, "GPU-1")
+	n.run("over", "greedy", client(2000), "GPU-1")
+	n.onList = func(uuid string) error {
+		if uuid == "GPU-0" {
+			<-t.Context().Done()
+		}
+		return nil
+	}
+	n.start()
+	n.await(func() bool { return len(n.gone()) == 1 })
+	at, _ := n.watchdog.Measured("GPU-0")
+	assert.Zero(t, at)
+}
+
+func TestOldFiguresAreKeptAndNeverActedOn(t *testing.T) {
+	for name, fail := range map[string]func(*fakeNode){
+		"the list fails":   func(n *fakeNode) { n.onList = func(string) error { return gpu.ErrHung } },
+		"the driver fails": func(n *fakeNode) { n.watchdog.driverOf = driverOf },
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newFakeNode(t, config.Protect)
+			n.book("greedy", 1000, "GPU-0")
+			n.run("harmless", "greedy", client(5000), "GPU-0")
+			n.run("outsider", "", client(500), "GPU-0")
+			require.Empty(t, n.enforce())
+			measured, err := n.watchdog.Measured("GPU-0")
+			require.NoError(t, err)
+
+			fail(n)
+			n.book("late", 9000, "GPU-0")
+			n.watchdog.Enforcement = config.Strict
+			assert.Empty(t, n.enforce())
+			assert.Len(t, n.watchdog.Report().Usage["GPU-0"], 2)
+			assert.Len(t, n.outsiders, 1)
+			at, err := n.watchdog.Measured("GPU-0")
+			require.Error(t, err)
+			assert.Equal(t, measured, at)
+		})
+	}
+}
+
+func TestASlowTerminateIsNotWaitedForOnAnIdleGPU(t *testing.T) {
+	n := newFakeNode(t, config.Strict)
+	n.book("greedy", 1000, "GPU-0")
+	n.run("over", "greedy", client(2000), "GPU-0")
+	n.busy = 0
+	ended := make(chan error, 1)
+	n.onTerminate = func(ctx context.Context, _ int) {
+		<-ctx.Done()
+		ended <- ctx.Err()
+	}
+	n.start()
+	require.ErrorIs(t, <-ended, context.Canceled, "and not at its deadline")
+	n.await(func() bool { return len(n.gone()) == 1 })
+}
+
+func TestAConfigChangeMakesNoVictim(t *testing.T) {
+	for name, tc := range map[string]struct{ usable, reserve size.MiB }{
+		"gpus leaves it out":                        {0, 128},
+		"gpus leaves it out, with an older record":  {0, 0},
+		"less is usable than is booked":             {5000, 128},
+		"less than is booked, with an older record": {5000, 0},
+		"less is usable than is used":               {7000, 128},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newFakeNode(t, config.Protect)
+			n.view.GPUs[0].Usable = tc.usable
+			n.book("sound", 5000, "GPU-0")
+			n.book("greedy", 1000, "GPU-0")
+			n.run("harmless", "greedy", client(5000), "GPU-0")
+			n.holders[1].Containers[0].Reserve = tc.reserve
+			assert.Empty(t, n.enforce())
+
+			n.run("harmful", "greedy", client(100), "GPU-0")
+			assert.Equal(t, []string{"harmful"}, n.enforce())
+		})
+	}
+}
+
+func TestOnlyAReplacementMakesAnotherOffence(t *testing.T) {
+	w := New(Options{})
+	owner := &Owner{Container: ledger.Container{Process: proc.ID{PID: 1}}}
+	young := func() Process { return Process{Info: proc.Info{ID: proc.ID{Start: proc.Now()}}, Owner: owner} }
+	old := young()
+	old.Start -= 1000
+	stops := func(p Process, ago ...time.Duration) bool {
+		w.offences[owner.Container.Process] = nil
+		for _, d := range ago {
+			w.offences[owner.Container.Process] = append(w.offences[owner.Container.Process], time.Now().Add(-d))
+		}
+		return w.countOffence(p)
+	}
+	assert.True(t, stops(young(), 30*time.Second, 5*time.Second))
+	assert.False(t, stops(young(), 5*time.Second), "a second offence")
+	assert.False(t, stops(young(), 2*time.Minute, 5*time.Second), "a rare repeat")
+	assert.False(t, stops(old, 6*time.Second, 5*time.Second), "it was started with the others")
 }

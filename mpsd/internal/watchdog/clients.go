@@ -1,0 +1,59 @@
+package watchdog
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/placement"
+)
+
+// slots is the use of a GPU's MPS client slots. A booking includes one, and a share may use more while they are free.
+type slots struct {
+	limit, used int
+	byShare     map[ShareID]int
+	// reserved counts the shares that have no client.
+	reserved int
+}
+
+func (m *measurement) slots(processes []Process) slots {
+	s := slots{limit: placement.ClientLimit(m.view.Driver), byShare: map[ShareID]int{}}
+	for _, p := range processes {
+		if p.Use.Client {
+			s.used++
+			if p.Owner != nil {
+				s.byShare[p.Owner.Share]++
+			}
+		}
+	}
+	for share := range m.booked {
+		if s.byShare[share] == 0 {
+			s.reserved++
+		}
+	}
+	return s
+}
+
+// lacking is how many shares would find no slot.
+func (s slots) lacking() int { return min(max(s.used+s.reserved-s.limit, 0), s.reserved) }
+
+// pickForSlot returns the newest client of the share that has most, if some share would find no slot. No share loses its last.
+func (m *measurement) pickForSlot(processes []Process) (victim, bool) {
+	s := m.slots(processes)
+	if s.lacking() == 0 {
+		return victim{}, false
+	}
+	extra := slices.DeleteFunc(slices.Clone(processes), func(p Process) bool {
+		return !p.Use.Client || p.unkillable || p.Owner == nil || s.byShare[p.Owner.Share] < 2
+	})
+	if len(extra) == 0 {
+		return victim{}, false
+	}
+	p := slices.MaxFunc(extra, func(a, b Process) int {
+		return cmp.Or(cmp.Compare(s.byShare[a.Owner.Share], s.byShare[b.Owner.Share]), byAge(a, b))
+	})
+	return victim{p, api.CauseClients, fmt.Sprintf(
+		"its share has %d of the %d MPS clients that %s takes, which leaves none for another share there; run fewer CUDA processes",
+		s.byShare[p.Owner.Share], s.limit, m.gpu.Name(m.gpu.Index))}, true
+}

@@ -1,0 +1,117 @@
+package watchdog
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/size"
+	"mpshare.dev/mpshare/internal/wait"
+	"mpshare.dev/mpshare/mpsd/internal/shares"
+)
+
+const (
+	roomPoll = 50 * time.Millisecond
+	// figuresTimeout is how long something that can do without a new measurement waits for one.
+	figuresTimeout = 2 * time.Second
+)
+
+// AwaitRoom returns once a new measurement of each of a share's GPUs shows that its room is free, or with the cause when ctx ends.
+// A share that has run before goes on where there is no measurement. Under `enforcement: report`, none waits long or is refused.
+func (w *Watchdog) AwaitRoom(ctx context.Context, a shares.Admission) error {
+	id := ShareID{a.Holder.Key(), a.Share.Name}
+	w.mu.Lock()
+	isNew := a.First || w.unstarted[id]
+	if isNew {
+		w.unstarted[id] = true
+	}
+	w.mu.Unlock()
+	if w.Enforcement == config.Report {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, figuresTimeout)
+		defer cancel()
+	}
+
+	causes := make([]string, len(a.Share.Slices))
+	var gpus sync.WaitGroup
+	for i, slice := range a.Share.Slices {
+		gpus.Go(func() { causes[i] = w.awaitRoomOn(ctx, slice.UUID, id, isNew) })
+	}
+	gpus.Wait()
+	for i, cause := range causes {
+		if cause != "" && w.Enforcement != config.Report {
+			g, _ := w.Hardware.View().Find(a.Share.Slices[i].UUID)
+			return refusal.New(refusal.NotReady, "the share's room on %s is not free: %s; see `mpshare status` on the node", g.Name(g.Index), cause)
+		}
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	delete(w.unstarted, id)
+	return nil
+}
+
+// awaitRoomOn returns what was in the way when ctx ended, or "".
+func (w *Watchdog) awaitRoomOn(ctx context.Context, uuid string, share ShareID, isNew bool) (cause string) {
+	for {
+		bounded, cancel := context.WithTimeout(ctx, figuresTimeout)
+		m, err := w.measureNow(bounded, uuid)
+		cancel()
+		switch {
+		case err == nil:
+			cause = m.obstacle(w.Enforcement, share, isNew)
+		case ctx.Err() != nil && cause != "":
+		case isNew:
+			cause = fmt.Sprintf("the GPU can't be measured (%v)", err)
+		default:
+			return ""
+		}
+		if cause == "" || !wait.Sleep(ctx, roomPoll) {
+			return cause
+		}
+	}
+}
+
+// obstacle says what keeps a share from having its booking, or is empty. It names no other tenant.
+func (m *measurement) obstacle(mode config.Enforcement, share ShareID, isNew bool) string {
+	over, claimed := overruns(m.booked, m.processes)
+	outside, _ := Total(m.processes, func(p Process) bool { return p.Owner == nil })
+	settled, _ := Total(m.processes, isOutsider)
+	unreleased := m.unreleased(share) + outside - settled
+	slots := m.slots(m.processes)
+	// A new share also waits while it would start in a neighbour's room. One that has run before needs only its own.
+	lacksMemory, lacksSlot := true, slots.byShare[share] == 0 && slots.lacking() > 0
+	if !isNew {
+		others, _ := Total(m.processes, func(p Process) bool { return !In(share)(p) })
+		exited, _ := Total(m.exited, func(Process) bool { return true })
+		lacksMemory, lacksSlot = others+exited+m.booked[share] > m.capacity, lacksSlot && slots.used >= slots.limit
+	}
+	switch enforced := mode != config.Report; {
+	case lacksMemory && enforced && m.isShort(config.Protect, over, claimed):
+		return fmt.Sprintf("a share uses %s but booked %s, and its processes have not ended", over[0].used, over[0].booked)
+	case lacksMemory && unreleased > 0 && claimed+settled+unreleased > m.capacity:
+		return fmt.Sprintf("the driver has yet to release %s of processes that have ended", unreleased)
+	case isNew && enforced && outside > 0 && claimed+outside > m.gpu.Memory:
+		return fmt.Sprintf("processes outside any share hold %s", outside)
+	case lacksSlot && enforced:
+		return fmt.Sprintf("it has %d MPS clients, of the %d that it takes", slots.used, slots.limit)
+	}
+	return ""
+}
+
+// unreleased sums the memory of exited processes, but for what lies within the booking of a share other than this one.
+func (m *measurement) unreleased(share ShareID) (sum size.MiB) {
+	for _, p := range m.exited {
+		if p.Owner != nil && p.Owner.Share != share {
+			live, _ := Total(m.processes, In(p.Owner.Share))
+			exited, _ := Total(m.exited, In(p.Owner.Share))
+			if live+exited <= m.booked[p.Owner.Share] {
+				continue
+			}
+		}
+		sum += p.Use.Memory
+	}
+	return sum
+}
