@@ -283,6 +283,7 @@ func TestAGPUThatCannotBeMeasuredKeepsItsFiguresAndHoldsUpNoOther(t *testing.T) 
 func TestAStderrOnAStalledMountHoldsUpNothing(t *testing.T) {
 	onNode(t, harness.Options{Config: "enforcement: strict"}, func(t *testing.T, n *harness.Node) {
 		installHostClient(n)
+		n.Must("mknod", "/dev/fuse", "c", "10", "229") // A test node has a /dev of its own.
 		server, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
 		require.NoError(t, err, "this test needs FUSE; run `modprobe fuse`")
 		defer server.Close()

@@ -169,7 +169,7 @@ func (w *Watchdog) processesOf(owner *Owner) iter.Seq2[fleet.GPU, Process] {
 		seen, measurements := map[proc.ID]bool{}, w.lastMeasurements()
 		for _, clients := range []bool{true, false} {
 			for _, m := range measurements {
-				for _, p := range m.processes {
+				for _, p := range slices.Concat(m.processes, m.exited) { // exited also has those that have only just begun.
 					if p.Use.Client != clients || seen[p.ID] || p.Owner == nil || p.Owner.Container.Process != owner.Container.Process {
 						continue
 					}

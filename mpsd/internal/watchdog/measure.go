@@ -46,7 +46,8 @@ type measurement struct {
 	view     *fleet.View
 	gpu      fleet.GPU
 	listedAt time.Time
-	// processes are alive, oldest first. exited are those whose memory the driver has yet to release.
+	// processes are alive, oldest first. exited are those whose memory the driver has yet to release,
+	// and those that are too young to be sure that they are the ones that NVML listed.
 	processes, exited []Process
 	busy              *int
 	booked            map[ShareID]size.MiB
