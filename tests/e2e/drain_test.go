@@ -146,7 +146,7 @@ func TestComputeModeCanBeLeftAlone(t *testing.T) {
 func TestForcedDrainGoesOnAfterARestart(t *testing.T) {
 	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
 		stubborn := runClient(askingPod(n, "stubborn", "memory=4Gi"), "1Gi", "--ignore-term")
-		drain := exec.CommandContext(t.Context(), "mpshare", "drain", "--force")
+		drain := exec.CommandContext(t.Context(), "mpshare", "drain", "--force", "--timeout", "0")
 		require.NoError(t, drain.Start())
 		t.Cleanup(func() { _ = drain.Wait() })
 		stubborn.AwaitLog("the operator is draining its GPU")
