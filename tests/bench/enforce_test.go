@@ -47,7 +47,9 @@ func TestOverrun(t *testing.T) {
 				"env -u CUDA_MPS_PINNED_DEVICE_MEM_LIMIT gpu-client --busy --alloc 40Gi --hold inf; sleep 600"
 			var apps []*harness.Instance
 			for _, pod := range pods {
-				apps = append(apps, pod.Run(harness.Container{Command: []string{"sh", "-c", script}, Mounts: []harness.Mount{{From: dir, To: "/sync"}}}))
+				apps = append(apps, pod.Run(harness.Container{
+					Command: []string{"sh", "-c", script}, Mounts: []harness.Mount{{From: dir, To: "/sync"}},
+				}))
 			}
 			time.Sleep(time.Second * time.Duration(round) / rounds) // This spreads the overruns over the watchdog's interval.
 			began := time.Now()

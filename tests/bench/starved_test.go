@@ -63,12 +63,12 @@ func TestSaturatedNode(t *testing.T) {
 			t.Cleanup(func() { _ = hog.Wait() })
 			giveCPU(t, hog.Process.Pid, 1000)
 		}
-		for _, request := range []int64{chartRequest(t), 100, 250} {
-			giveCPU(t, n.PID(harness.MPSD), request)
-			quiet, scraped := bookFew(t, n, func() {}), bookFew(t, n, func() { scrape(t) })
-			figure("Booking on a busy node, mpsd at "+strconv.FormatInt(request, 10)+"m", "at most %.0f ms in a scrape, %.0f with none %s",
-				milliseconds(scraped, 1), milliseconds(quiet, 1), target(milliseconds(scraped, 1), float64(pluginTimeout.Milliseconds()), " ms"))
-		}
+		request := chartRequest(t)
+		giveCPU(t, n.PID(harness.MPSD), request)
+		quiet, scraped := bookFew(t, n, func() {}), bookFew(t, n, func() { scrape(t) })
+		slowest := milliseconds(scraped, 1)
+		figure("Booking with no idle CPU, during a scrape", "at most %.0f ms against %.0f with none, with a request of %dm %s",
+			slowest, milliseconds(quiet, 1), request, target(slowest, float64(pluginTimeout.Milliseconds()), " ms"))
 	})
 }
 

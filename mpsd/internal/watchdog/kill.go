@@ -84,7 +84,8 @@ func (w *Watchdog) kill(ctx context.Context, g fleet.GPU, v victim) (k *kill, be
 // prepareKill tells the container why, and stops the work that the kill would cut short.
 func (w *Watchdog) prepareKill(ctx context.Context, g fleet.GPU, v victim) {
 	if v.cause != "" { // Told first: once a container's first process is gone, so is its log.
-		w.announce(v.Owner, v.PID, v.cause, fmt.Sprintf("mpshare: %s: ended process %q (pid %d on the node): %s", v.cause, v.Name, v.PID, v.why))
+		message := fmt.Sprintf("mpshare: %s: ended process %q (pid %d on the node): %s", v.cause, v.Name, v.PID, v.why)
+		w.announce(v.Owner, v.PID, v.cause, message)
 	}
 	if v.cause == api.CauseFault { // A faulted server can't stop work.
 		return

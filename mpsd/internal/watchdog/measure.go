@@ -23,6 +23,8 @@ const (
 	maxLookups = 16
 	// settleTime tells an outsider from a share's process that is exiting, and has left its cgroup.
 	settleTime = 2 * time.Second
+	// recheckAfter is how long a share's process that NVML lists exactly as before is taken to be the same one, to save reading /proc.
+	recheckAfter = 10 * time.Second
 )
 
 var errNoDriver = errors.New("the driver can't be asked")
@@ -62,8 +64,8 @@ type Process struct {
 	// Owner is nil if it is in no share.
 	Owner *Owner
 
-	// outsideSince is when it was first seen in no share.
-	outsideSince time.Time
+	// checkedAt is when /proc last showed it alive, and outsideSince when it was first seen in no share.
+	checkedAt, outsideSince time.Time
 	// unkillable means that it is stuck in the kernel, or has outlasted SIGKILL.
 	unkillable bool
 }
@@ -130,8 +132,14 @@ func (m *measurement) attribute(listed []gpu.Process, owners owners, before *mea
 	var lookups errgroup.Group
 	lookups.SetLimit(maxLookups)
 	for i, use := range listed {
+		p := earlier[use.PID]
+		p.Owner = owners.current(p.Owner)
+		if p.Owner != nil && p.Use == use && time.Since(p.checkedAt) < recheckAfter {
+			found[i] = p
+			continue
+		}
 		lookups.Go(func() error {
-			found[i], errs[i] = identify(use, earlier[use.PID], owners)
+			found[i], errs[i] = identify(use, p, owners)
 			return nil
 		})
 	}
@@ -141,6 +149,7 @@ func (m *measurement) attribute(listed []gpu.Process, owners owners, before *mea
 		case daemons[p.Parent]:
 		// One that is younger than the list may only have the pid of the process that was listed.
 		case errs[i] != nil || p.Start >= began:
+			p.checkedAt = time.Time{}
 			m.exited = append(m.exited, p)
 		default:
 			m.processes = append(m.processes, p)
@@ -155,9 +164,11 @@ func identify(use gpu.Process, earlier Process, owners owners) (Process, error) 
 	p := Process{Info: info, Use: use, unkillable: err != nil}
 	if err != nil {
 		p.Info, p.PID = earlier.Info, use.PID
+	} else {
+		p.checkedAt = time.Now()
 	}
 	if p.ID == earlier.ID {
-		p.Owner, p.outsideSince = owners.current(earlier.Owner), earlier.outsideSince
+		p.Owner, p.outsideSince = earlier.Owner, earlier.outsideSince
 	}
 	if errors.Is(err, os.ErrProcessDone) {
 		return p, err

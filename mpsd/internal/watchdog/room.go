@@ -44,7 +44,8 @@ func (w *Watchdog) AwaitRoom(ctx context.Context, a shares.Admission) error {
 	for i, cause := range causes {
 		if cause != "" && w.Enforcement != config.Report {
 			g, _ := w.Hardware.View().Find(a.Share.Slices[i].UUID)
-			return refusal.New(refusal.NotReady, "the share's room on %s is not free: %s; see `mpshare status` on the node", g.Name(g.Index), cause)
+			return refusal.New(refusal.NotReady,
+				"the share's room on %s is not free: %s; see `mpshare status` on the node", g.Name(g.Index), cause)
 		}
 	}
 	w.mu.Lock()
