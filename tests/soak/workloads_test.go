@@ -21,17 +21,21 @@ import (
 	"mpshare.dev/mpshare/tests/harness"
 )
 
-const retryDelay = 50 * time.Millisecond
+const (
+	retryDelay = 50 * time.Millisecond
+	// longestJobQueue makes about two lives in five a plain process's, which takes a tenth of a container's CPU time.
+	longestJobQueue = 24
+)
 
 var refusalReason = regexp.MustCompile(`mpshare: ([a-z-]+): `)
 
-// runWorkload runs one pod, or one plain process, from start to end. Any step may fail, as the node's parts keep dying.
+// runWorkload runs one pod, or some plain processes, from start to end. Any step may fail, as the node's parts keep dying.
 func (s *soak) runWorkload(random *rand.Rand) {
 	pick := func(choices ...string) string { return choices[random.IntN(len(choices))] }
 	asks := strings.Fields(pick(
 		"", "memory=4Gi", "memory=9Gi compute=50", "fraction=1/3 gpus=2", "memory=50Gi", "memory=2Gi b.fraction=0.5", "plain"))
 	if len(asks) == 1 && asks[0] == "plain" {
-		s.runProcess()
+		s.runProcesses(1 + random.IntN(longestJobQueue))
 		return
 	}
 	pod, err := s.n.TryRunPod(harness.Pod{Annotations: harness.Ask(asks...)})
@@ -54,7 +58,7 @@ func (s *soak) runWorkload(random *rand.Rand) {
 			break
 		}
 		if instance != nil {
-			s.count("containers", 1)
+			s.count(livesLived, 1)
 		}
 		if err == nil && len(asks) > 0 {
 			s.checkShare(instance, name == "b" && len(asks) == 2 && strings.HasPrefix(asks[1], "b."), held)
@@ -63,19 +67,28 @@ func (s *soak) runWorkload(random *rand.Rand) {
 	for _, release := range held {
 		release()
 	}
-	s.removePods(&cri.PodSandboxFilter{Id: pod.ID})
+	s.removePod(pod)
 }
 
-func (s *soak) runProcess() {
+// runProcesses runs one after another, until one fails.
+func (s *soak) runProcesses(count int) {
+	for range count {
+		if !s.runProcess() {
+			time.Sleep(4 * retryDelay)
+			return
+		}
+		s.count(livesLived, 1)
+		s.count("lives that were plain processes", 1)
+	}
+}
+
+func (s *soak) runProcess() (ran bool) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), harness.Patience)
 	defer cancel()
 	client := harness.Path("bin/simulator/gpu-client")
 	output, _ := exec.CommandContext(ctx, "mpshare", "run", "--memory", "2Gi", "--", client).CombinedOutput()
 	assert.NoError(s.t, ctx.Err(), "mpshare run hung: %s", output)
-	if strings.Contains(string(output), "mps=true") {
-		s.count("containers", 1)
-		s.count("plain processes", 1)
-	}
+	return strings.Contains(string(output), "mps=true")
 }
 
 // checkShare checks that a container that asks has a grant that fits, or is stopped.
@@ -125,6 +138,8 @@ func (s *soak) inspect(instance *harness.Instance) (env map[string]string, runni
 	})
 	return env, running
 }
+
+func (s *soak) removePod(pod *harness.Sandbox) { s.removePods(&cri.PodSandboxFilter{Id: pod.ID}) }
 
 func (s *soak) removePods(filter *cri.PodSandboxFilter) {
 	s.retry("a pod can't be removed", func(ctx context.Context) bool {
