@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -115,10 +116,9 @@ func (s *soak) awaitMPS(killed int) (pool api.PoolStatus) {
 			return false
 		}
 		pool = status.Pools[0]
-		return pool.Ready && pool.DaemonPID != killed && pool.ServerPID != killed
+		return pool.Ready && pool.ServerPID != 0 && pool.DaemonPID != killed && pool.ServerPID != killed
 	})
-	require.NotZero(s.t, pool.DaemonPID)
-	require.NotZero(s.t, pool.ServerPID)
+	require.NotContains(s.t, []int{pool.DaemonPID, pool.ServerPID}, 0, "a signal to pid 0 would reach this test")
 	return pool
 }
 
@@ -190,7 +190,8 @@ func (s *soak) removeState(duration time.Duration) {
 // loseLedger also removes the pods' backups, so that the plugin must rebuild their records. A process has only its backup.
 func (s *soak) loseLedger(time.Duration) {
 	s.n.Crash(harness.MPSD)
-	backups, _ := filepath.Glob(filepath.Join(backupDir, string(api.KindPod)+"*"))
+	backups := strings.Fields(s.n.Exec("grep", "-rlF", `"kind":"pod"`, backupDir).Stdout)
+	require.NotEmpty(s.t, backups, "the witnesses' pods have no backups")
 	s.n.Must("rm", append([]string{"-rf", filepath.Join(stateDir, "ledger")}, backups...)...)
 	s.n.Start(harness.MPSD)
 	s.awaitStatus("mpsd doesn't rebuild its ledger", func(status api.Status) bool { return !status.Starting })

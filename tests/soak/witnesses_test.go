@@ -142,7 +142,7 @@ func (s *soak) watch(ctx context.Context, w *witness) {
 			s.fail(uptime(), "witness %s hangs", w.name)
 		}
 		for line := range strings.Lines(w.output()[w.judged:]) {
-			if strings.HasSuffix(line, "\n") {
+			if strings.HasSuffix(line, "\n") && !s.t.Failed() {
 				w.judged += len(line)
 				s.judge(w, line)
 			}
@@ -186,8 +186,8 @@ func (s *soak) judgeDenial(w *witness, start, end time.Duration, line string) {
 	w.deniedTo = start
 	// Without MPS no client starts, and mpsd can't end one safely.
 	excuses := []effect{mpsKilled, mpsFrozen, mpsRemoved}
-	if strings.Contains(line, "OUT_OF_MEMORY") {
-		w.heldUp = true
+	w.heldUp = w.heldUp || strings.Contains(line, "OUT_OF_MEMORY")
+	if w.heldUp {
 		excuses = append(excuses, mpsdDown, nvmlBroken(w.gpu))
 	}
 	waited := s.outages.longestWithout(w.deniedFrom, w.deniedTo, excuses...)
