@@ -122,7 +122,7 @@ func shareStatus(h ledger.Holder, share booking.Share, report watchdog.Report) a
 	status := api.ShareStatus{
 		Kind: h.Kind, ID: h.ID, Namespace: h.Namespace, Pod: h.Name, Claim: h.Claim, Container: share.Name, GPUs: share.UUIDs(),
 		Compute: share.Compute, Ceiling: share.Ceiling, CeilingLoweredFrom: share.CeilingLoweredFrom,
-		Running: []string{}, BookedAt: h.BookedAt, Overruns: report.Overruns[id],
+		Isolation: share.Isolation(), Running: []string{}, BookedAt: h.BookedAt, Overruns: report.Overruns[id],
 	}
 	for _, slice := range share.Slices {
 		status.Slices = append(status.Slices, api.SliceStatus{

@@ -120,6 +120,10 @@ type ShareStatus struct {
 	Slices    []SliceStatus `json:"slices"`
 	Compute   int           `json:"compute"`
 	Ceiling   int           `json:"ceiling"`
+	// Isolation is empty if an earlier release's mpsd answered.
+	Isolation booking.Isolation `json:"isolation"`
+	// Servers are its own MPS daemons, once a container has started in it: one, or one for each MIG device.
+	Servers []PoolStatus `json:"servers,omitempty"`
 	// CeilingLoweredFrom is set if the share's memory is too small for a context at that ceiling.
 	CeilingLoweredFrom int `json:"ceilingLoweredFrom,omitempty"`
 	// Taken means that a container has started in it, and Running names those in it now.

@@ -15,6 +15,18 @@ import (
 // more than MPS's limit allows. It comes out of the config's reserveMemory.
 const Slack size.MiB = 8
 
+// ServerMemory is the part of each slice that goes to the MPS server of a share that has its own.
+const ServerMemory size.MiB = 80
+
+// Isolation says whose MPS server a share uses.
+type Isolation string
+
+// The values of Isolation.
+const (
+	IsolationShared Isolation = "shared"
+	IsolationServer Isolation = "server"
+)
+
 // GPU is one GPU with what it has and what is taken.
 type GPU struct {
 	node.GPU
@@ -68,6 +80,8 @@ type Share struct {
 	// CeilingLoweredFrom is the ceiling that it would have had with room for a larger context. It is 0 if it has that one.
 	CeilingLoweredFrom int  `json:"ceilingLoweredFrom,omitempty"`
 	LowPriority        bool `json:"lowPriority"`
+	// OwnServer means that it has an MPS daemon and server to itself.
+	OwnServer bool `json:"ownServer,omitempty"`
 }
 
 // Slice is the part of a share that is on one GPU.
@@ -104,9 +118,25 @@ func (s Share) LeastMemory() size.MiB {
 // one MIG device, whichever it picks, so MIG devices have one limit in common.
 func (s Share) ProcessLimit(slice int, gpu node.GPU) size.MiB {
 	if gpu.IsMIG() {
-		return s.LeastMemory()
+		return s.LeastMemory() - s.ServerOverhead()
 	}
-	return s.Slices[slice].Memory
+	return s.Slices[slice].Memory - s.ServerOverhead()
+}
+
+// ServerOverhead is what the share's processes can't use of each slice.
+func (s Share) ServerOverhead() size.MiB {
+	if s.OwnServer {
+		return ServerMemory
+	}
+	return 0
+}
+
+// Isolation returns the value of the key that gives such a share.
+func (s Share) Isolation() Isolation {
+	if s.OwnServer {
+		return IsolationServer
+	}
+	return IsolationShared
 }
 
 // Plus returns the sum of two loads.

@@ -3,6 +3,7 @@ package config
 
 import (
 	"math"
+	"time"
 
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/size"
@@ -23,6 +24,9 @@ type Config struct {
 	MultiUser         When        `json:"multiUser"`
 	SharedShm         When        `json:"sharedShm"`
 	ExclusiveMode     bool        `json:"exclusiveMode"`
+	AllowIsolation    bool        `json:"allowIsolation"`
+	// GuardianHoldSeconds is how long a dead client's descriptors are kept open. 0 means that there is no guardian.
+	GuardianHoldSeconds float64 `json:"guardianHoldSeconds"`
 	// DriverRoot is "auto" or an absolute path.
 	DriverRoot string `json:"driverRoot"`
 	// SkipContainers has patterns for the sidecars that are left out of a pod's share.
@@ -79,18 +83,25 @@ const (
 // Default returns the settings of a node with no file.
 func Default() Config {
 	return Config{
-		Pools:             Shared,
-		Placement:         Pack,
-		ReserveMemory:     128,
-		MinMemory:         512,
-		ComputeOvercommit: 1,
-		Enforcement:       Protect,
-		MultiUser:         Auto,
-		SharedShm:         Auto,
-		ExclusiveMode:     true,
-		DriverRoot:        string(Auto),
-		SkipContainers:    []string{"istio-*", "linkerd-*", "vault-agent*", "daprd", "queue-proxy", "block-cloud-metadata"},
+		Pools:               Shared,
+		Placement:           Pack,
+		ReserveMemory:       128,
+		MinMemory:           512,
+		ComputeOvercommit:   1,
+		Enforcement:         Protect,
+		MultiUser:           Auto,
+		SharedShm:           Auto,
+		ExclusiveMode:       true,
+		AllowIsolation:      true,
+		GuardianHoldSeconds: 3,
+		DriverRoot:          string(Auto),
+		SkipContainers:      []string{"istio-*", "linkerd-*", "vault-agent*", "daprd", "queue-proxy", "block-cloud-metadata"},
 	}
+}
+
+// GuardianHold is GuardianHoldSeconds as a duration.
+func (c Config) GuardianHold() time.Duration {
+	return time.Duration(c.GuardianHoldSeconds * float64(time.Second))
 }
 
 // UsesMultiUser reports whether one MPS server serves every uid.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 
 	"mpshare.dev/mpshare/internal/config"
@@ -22,6 +23,8 @@ const (
 	fileLimit document.Limit = 1
 	// maxOvercommit is far past where it matters: 48 shares of 100 each need only 48.
 	maxOvercommit = 1000
+	// maxGuardianHold leaves a container that waits for a dead client's memory well inside the gate's 90 s.
+	maxGuardianHold = time.Minute
 )
 
 // Load reads a config file. A missing file means the defaults, but only at DefaultPath.
@@ -57,7 +60,9 @@ func Parse(data []byte) (config.Config, error) {
 		"enforcement":       oneOf(&c.Enforcement, config.Report, config.Protect, config.Strict),
 		"multiUser":         oneOf(&c.MultiUser, config.Auto, config.Never),
 		"sharedShm":         oneOf(&c.SharedShm, config.Auto, config.Always, config.Never),
-		"exclusiveMode":     c.readExclusiveMode,
+		"exclusiveMode":     boolean(&c.ExclusiveMode),
+		"allowIsolation":    boolean(&c.AllowIsolation),
+		"guardianHold":      c.readGuardianHold,
 		"driverRoot":        c.readDriverRoot,
 		"skipContainers":    c.readSkipContainers,
 		"namespaces":        c.readNamespaces,
@@ -141,12 +146,23 @@ func (c *decoder) readOvercommit(v document.Value) error {
 	return nil
 }
 
-func (c *decoder) readExclusiveMode(v document.Value) error {
-	exclusive, ok := v.Bool()
-	if !ok {
-		return errors.New("is neither true nor false")
+func boolean(target *bool) func(document.Value) error {
+	return func(v document.Value) error {
+		value, ok := v.Bool()
+		if !ok {
+			return errors.New("is neither true nor false")
+		}
+		*target = value
+		return nil
 	}
-	c.ExclusiveMode = exclusive
+}
+
+func (c *decoder) readGuardianHold(v document.Value) error {
+	hold, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(v.Text()), "")))
+	if err != nil || hold < 0 || hold > maxGuardianHold {
+		return errors.New("is not a time from 0s to 60s; write it like 3s or 500ms, or 0s for no guardian")
+	}
+	c.GuardianHoldSeconds = hold.Seconds()
 	return nil
 }
 

@@ -133,7 +133,7 @@ func (p *placer) free(in scenario) []booking.Load {
 }
 
 func (p *placer) grant(r *nodeRequest, assigned []int) booking.Share {
-	share := booking.Share{Name: r.Name, Compute: r.Compute, LowPriority: r.LowPriority}
+	share := booking.Share{Name: r.Name, Compute: r.Compute, LowPriority: r.LowPriority, OwnServer: r.OwnServer}
 	var gpus []node.GPU
 	for _, i := range slices.Sorted(slices.Values(assigned)) {
 		g := p.gpus[i]

@@ -14,6 +14,7 @@ const (
 	KeyModel      = "model"
 	KeyUUID       = "uuid"
 	KeyPriority   = "priority"
+	KeyIsolation  = "isolation"
 	KeyContainers = "containers"
 )
 
@@ -44,6 +45,7 @@ var keys = []Key{
 	{Name: KeyModel, Help: "choose among GPUs with any of these `words` in their name: T4,L4", parseShare: setModels},
 	{Name: KeyUUID, Help: "choose among the GPUs in this `list`", parseShare: setUUIDs},
 	{Name: KeyPriority, Help: "the MPS client `priority`: normal or low", parseShare: setPriority},
+	{Name: KeyIsolation, Help: "the MPS `server`: shared, or server for one of the share's own", parseShare: setIsolation},
 	{Name: KeyContainers, Help: "the `names` of the containers that get the pod's share", parsePod: setContainers},
 }
 

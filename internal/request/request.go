@@ -28,6 +28,8 @@ type Request struct {
 	Models      []string `json:"models,omitempty"`
 	UUIDs       []string `json:"uuids,omitempty"`
 	LowPriority bool     `json:"lowPriority,omitempty"`
+	// OwnServer is `isolation: server`.
+	OwnServer bool `json:"ownServer,omitempty"`
 }
 
 // Ratio is an exact number from 0 to 1. The zero Ratio is unset.

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/node"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/internal/spelling"
@@ -212,4 +213,15 @@ func parseList(value string, alsoSplits func(rune) bool) ([]string, error) {
 	}
 	slices.Sort(items)
 	return slices.Compact(items), nil
+}
+
+func setIsolation(r *Request, value string) error {
+	switch booking.Isolation(strings.ToLower(value)) {
+	case booking.IsolationShared:
+	case booking.IsolationServer:
+		r.OwnServer = true
+	default:
+		return errors.New("is neither shared nor server")
+	}
+	return nil
 }

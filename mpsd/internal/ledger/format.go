@@ -47,6 +47,7 @@ type storedShare struct {
 	Ceiling            int           `json:"ceiling"`
 	CeilingLoweredFrom int           `json:"ceilingLoweredFrom,omitempty"`
 	LowPriority        bool          `json:"lowPriority"`
+	OwnServer          bool          `json:"ownServer,omitempty"`
 }
 
 type storedSlice struct {
@@ -92,14 +93,14 @@ func loadHolder(h storedHolder) Holder {
 func storeShare(s booking.Share) storedShare {
 	return storedShare{
 		Name: s.Name, Slices: convert(s.Slices, func(s booking.Slice) storedSlice { return storedSlice(s) }),
-		Compute: s.Compute, Ceiling: s.Ceiling, CeilingLoweredFrom: s.CeilingLoweredFrom, LowPriority: s.LowPriority,
+		Compute: s.Compute, Ceiling: s.Ceiling, CeilingLoweredFrom: s.CeilingLoweredFrom, LowPriority: s.LowPriority, OwnServer: s.OwnServer,
 	}
 }
 
 func loadShare(s storedShare) booking.Share {
 	return booking.Share{
 		Name: s.Name, Slices: convert(s.Slices, func(s storedSlice) booking.Slice { return booking.Slice(s) }),
-		Compute: s.Compute, Ceiling: s.Ceiling, CeilingLoweredFrom: s.CeilingLoweredFrom, LowPriority: s.LowPriority,
+		Compute: s.Compute, Ceiling: s.Ceiling, CeilingLoweredFrom: s.CeilingLoweredFrom, LowPriority: s.LowPriority, OwnServer: s.OwnServer,
 	}
 }
 
