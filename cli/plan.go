@@ -90,7 +90,8 @@ func (o *planOptions) run(cmd *cobra.Command, paths []string) (refused bool, err
 func (o *planOptions) target(cmd *cobra.Command) (cfg config.Config, target *plan.Node, err error) {
 	cfg = config.Default()
 	if o.configFile != "" {
-		if cfg, err = configfile.Load(o.configFile); err != nil {
+		cfg, err = configfile.Load(o.configFile)
+		if err != nil {
 			return cfg, nil, err
 		}
 	}

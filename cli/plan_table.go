@@ -28,7 +28,7 @@ func planGrants(entries []plan.Entry, gpus []booking.GPU) string {
 	for _, gpu := range gpus {
 		indexes[gpu.UUID] = strconv.Itoa(gpu.Index)
 	}
-	rows := [][]string{{"POD", "CONTAINER", "SHARE", "GPU", "MEMORY", "CEILING"}}
+	rows := [][]string{{"POD", "CONTAINER", "SHARE", "GPU", "MEMORY", "CEILING", "ISOLATION"}}
 	for _, entry := range entries {
 		if entry.Share == nil {
 			continue
@@ -47,11 +47,13 @@ func planGrants(entries []plan.Entry, gpus []booking.GPU) string {
 		rows = append(rows, []string{
 			entry.Object.Namespace + "/" + entry.Pod, entry.Container, whose,
 			strings.Join(where, ","), strings.Join(memory, ","), ceilingCell(entry.Share.Ceiling, entry.Share.CeilingLoweredFrom),
+			string(entry.Share.Isolation()),
 		})
 	}
 	if len(rows) == 1 {
 		return ""
 	}
+	rows = withoutIdleIsolation(rows)
 	if slices.ContainsFunc(entries, func(e plan.Entry) bool { return e.Share != nil && e.Share.CeilingLoweredFrom > 0 }) {
 		return formatRows(rows) + loweredCeilingNote
 	}

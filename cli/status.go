@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/internal/text"
 )
@@ -109,7 +110,7 @@ func shareTable(status api.Status) string {
 	if len(status.Shares) == 0 {
 		return "No shares are booked.\n"
 	}
-	rows := [][]string{{"HOLDER", "SHARE", "GPU", "BOOKED", "USED", "CEILING", "RUNNING"}}
+	rows := [][]string{{"HOLDER", "SHARE", "GPU", "BOOKED", "USED", "CEILING", "ISOLATION", "RUNNING"}}
 	for _, share := range status.Shares {
 		running := cmp.Or(strings.Join(share.Running, ","), "-")
 		if !share.Taken {
@@ -118,14 +119,35 @@ func shareTable(status api.Status) string {
 		for _, slice := range share.Slices {
 			rows = append(rows, []string{
 				holderName(share), cmp.Or(share.Container, string(share.Kind)), gpuIndex(status, slice.UUID),
-				slice.BookedMiB.String(), measured(slice.UsedMiB), ceilingCell(share.Ceiling, share.CeilingLoweredFrom), running,
+				slice.BookedMiB.String(), measured(slice.UsedMiB), ceilingCell(share.Ceiling, share.CeilingLoweredFrom),
+				isolationCell(share), running,
 			})
 		}
 	}
+	rows = withoutIdleIsolation(rows)
 	if slices.ContainsFunc(status.Shares, func(share api.ShareStatus) bool { return share.CeilingLoweredFrom > 0 }) {
 		return formatRows(rows) + loweredCeilingNote
 	}
 	return formatRows(rows)
+}
+
+func isolationCell(share api.ShareStatus) string {
+	if slices.ContainsFunc(share.Servers, func(server api.PoolStatus) bool { return !server.Ready }) {
+		return string(share.Isolation) + " (not ready)"
+	}
+	return string(cmp.Or(share.Isolation, booking.IsolationShared))
+}
+
+// withoutIdleIsolation drops the column ISOLATION from a table in which no share has a server of its own.
+func withoutIdleIsolation(rows [][]string) [][]string {
+	column := slices.Index(rows[0], "ISOLATION")
+	if slices.ContainsFunc(rows[1:], func(row []string) bool { return row[column] != string(booking.IsolationShared) }) {
+		return rows
+	}
+	for i, row := range rows {
+		rows[i] = slices.Delete(row, column, column+1)
+	}
+	return rows
 }
 
 const loweredCeilingNote = "A ceiling is lowered when the share's memory can't hold a CUDA context with more SMs. " +

@@ -9,6 +9,7 @@ import (
 	"github.com/rivo/uniseg"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/internal/spelling"
 	"mpshare.dev/mpshare/internal/text"
@@ -126,6 +127,9 @@ func shareRow(share api.ShareStatus, slice api.SliceStatus) topRow {
 	}
 	if share.Container != "" {
 		row.name += ":" + share.Container
+	}
+	if share.Isolation == booking.IsolationServer {
+		row.name += " (own server)"
 	}
 	switch {
 	case slice.Over():

@@ -100,6 +100,11 @@ func (s Share) UUIDs() []string {
 	return uuids
 }
 
+// IsOn reports whether the share has a slice of this GPU.
+func (s Share) IsOn(uuid string) bool {
+	return slices.ContainsFunc(s.Slices, func(slice Slice) bool { return slice.UUID == uuid })
+}
+
 // Memory is what the share books, summed over its GPUs.
 func (s Share) Memory() size.MiB {
 	var sum size.MiB

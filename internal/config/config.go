@@ -2,10 +2,12 @@
 package config
 
 import (
+	"encoding/json"
 	"math"
 	"time"
 
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -33,6 +35,15 @@ type Config struct {
 	SkipContainers []string `json:"skipContainers"`
 	// Namespaces is nil if all may ask, and empty if none may.
 	Namespaces map[string]Namespace `json:"namespaces"`
+	// Defaults is nil if there are none.
+	Defaults request.Defaults `json:"defaults,omitempty"`
+}
+
+// UnmarshalJSON gives its default to each setting that an earlier release didn't write.
+func (c *Config) UnmarshalJSON(data []byte) error {
+	type fields Config // It has no methods, so this one isn't called again.
+	*c = Default()
+	return json.Unmarshal(data, (*fields)(c))
 }
 
 // Namespace is what one namespace may book on this node.

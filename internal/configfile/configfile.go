@@ -15,6 +15,7 @@ import (
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/document"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/internal/spelling"
 )
@@ -66,6 +67,7 @@ func Parse(data []byte) (config.Config, error) {
 		"driverRoot":        c.readDriverRoot,
 		"skipContainers":    c.readSkipContainers,
 		"namespaces":        c.readNamespaces,
+		"defaults":          c.readDefaults,
 	})
 	if err != nil {
 		return config.Config{}, err
@@ -74,6 +76,10 @@ func Parse(data []byte) (config.Config, error) {
 		if key.Text() == "namespaces" && value.IsNull() { // As when the last name is commented out.
 			return config.Config{}, key.Errorf("namespaces lists nothing; drop the key to let all ask, or write {} to let none")
 		}
+	}
+	if c.defaultsToOwnServer() && !c.AllowIsolation {
+		return config.Config{}, root.Get("defaults", request.KeyIsolation).Errorf(
+			"defaults has isolation: server, which allowIsolation: false refuses; drop one of the two")
 	}
 	return c.Config, nil
 }
@@ -205,4 +211,27 @@ func (c *decoder) readNamespaces(v document.Value) error {
 		c.Namespaces[name.Text()] = namespace
 		return err
 	})
+}
+
+func (c *decoder) readDefaults(v document.Value) error {
+	if !v.IsMapping() {
+		return errors.New("must map keys to values, like {compute: proportional, priority: low}")
+	}
+	fields := document.Fields{}
+	for _, key := range request.Keys() {
+		fields[key.Name] = func(v document.Value) error {
+			if c.Defaults == nil {
+				c.Defaults = request.Defaults{}
+			}
+			c.Defaults[key.Name] = strings.TrimSpace(v.Text())
+			return key.CheckDefault(c.Defaults[key.Name])
+		}
+	}
+	return v.Decode(fields)
+}
+
+// defaultsToOwnServer asks the requests' parser, which knows every spelling.
+func (c *decoder) defaultsToOwnServer() bool {
+	pod, err := request.ParsePod(c.Defaults.Apply(map[string]string{request.Annotation("", request.KeyFraction): "1"}))
+	return err == nil && pod.Requests[0].OwnServer
 }

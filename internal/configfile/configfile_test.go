@@ -6,11 +6,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 )
 
@@ -25,6 +27,9 @@ enforcement: strict
 multiUser: never
 sharedShm: always
 exclusiveMode: no
+allowIsolation: false
+guardianHold: 500 ms
+defaults: {compute: 25, priority: low, isolation: shared}
 driverRoot: /run/nvidia/driver/
 skipContainers: []
 namespaces:
@@ -47,13 +52,14 @@ func TestEveryKey(t *testing.T) {
 		GPUs: config.Selection{Only: []string{"0", "GPU-b"}}, Pools: config.PerModel, Placement: config.Spread, MinMemory: 1024,
 		ComputeOvercommit: 1.5,
 		Enforcement:       config.Strict, MultiUser: config.Never, SharedShm: config.Always, DriverRoot: "/run/nvidia/driver",
-		SkipContainers: []string{},
-		Namespaces:     map[string]config.Namespace{"a": capped, "b": {}, "c": {}, "d": capped, "e": {Memory: new(size.MiB)}},
+		SkipContainers: []string{}, GuardianHoldSeconds: 0.5,
+		Defaults:   request.Defaults{"compute": "25", "priority": "low", "isolation": "shared"},
+		Namespaces: map[string]config.Namespace{"a": capped, "b": {}, "c": {}, "d": capped, "e": {Memory: new(size.MiB)}},
 	}, parse(t, everything))
 }
 
 func TestNothingMeansTheDefaults(t *testing.T) {
-	for _, text := range []string{"", "# nothing\n", "---\n", "{}", "gpus:\npools:\n"} {
+	for _, text := range []string{"", "# nothing\n", "---\n", "{}", "gpus:\npools:\n", "defaults: {}", "defaults: {compute: }"} {
 		require.Equal(t, config.Default(), parse(t, text), text)
 	}
 }
@@ -87,6 +93,38 @@ func TestParseNamesTheFault(t *testing.T) {
 	} {
 		_, err := Parse([]byte(text))
 		require.ErrorContains(t, err, says)
+	}
+}
+
+func TestABadDefaultIsolationOrHoldGetsItsLineAndTheValuesThatWouldDo(t *testing.T) {
+	for _, tc := range []struct{ text, says string }{
+		{"defaults:\n  compute: half", `line 2: compute "half" is not a number`},
+		{"defaults:\n  compute: half", "from 1 to 100, or proportional"},
+		{"defaults:\n  compute: 0", "write 1 to 100"},
+		{"defaults:\n  compute: [25]", "from 1 to 100, or proportional"},
+		{"defaults:\n  priority: high", `line 2: priority "high" is no priority; write normal or low`},
+		{"defaults:\n  isolation: true", `line 2: isolation "true" is neither shared nor server`},
+		{"defaults:\n  memory: 4Gi", `line 2: memory "4Gi" can't be a default; only these can: compute, priority, isolation`},
+		{"defaults:\n  containers: app", "can't be a default"},
+		{"defaults:\n  comput: 25", `line 2: unknown key "comput"; the nearest is compute`},
+		{"defaults: proportional", "like {compute: proportional"},
+		{"defaults:\n  isolation: Server\nallowIsolation: false", "line 2: defaults has isolation: server, which allowIsolation: false"},
+		{"\nallowIsolation: never", `line 2: allowIsolation "never" is neither true nor false`},
+		{"\nguardianHold: 3", `line 2: guardianHold "3" is not a time from 0s to 60s; write it like 3s or 500ms`},
+		{"guardianHold: -1s", "from 0s to 60s"},
+		{"guardianHold: 61s", "from 0s to 60s"},
+		{"guardianHold: off", "0s for no guardian"},
+	} {
+		_, err := Parse([]byte(tc.text))
+		require.ErrorContains(t, err, tc.says, tc.text)
+	}
+}
+
+func TestGuardianHold(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"": 3 * time.Second, "guardianHold: 0s": 0, "guardianHold: 0": 0, "guardianHold: 1m": time.Minute,
+	} {
+		require.Equal(t, want, parse(t, text).GuardianHold(), text)
 	}
 }
 

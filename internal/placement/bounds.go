@@ -20,7 +20,8 @@ func exceedsCapacity(items []*item, free []booking.Load, quota size.MiB) bool {
 			if it.fitsOn(gpu, free) {
 				candidates++
 				fitting[gpu] = fitting[gpu].Plus(it.leastLoad())
-				smallest[gpu].Memory, smallest[gpu].Compute = min(smallest[gpu].Memory, it.memory[gpu]), min(smallest[gpu].Compute, it.compute)
+				smallest[gpu].Memory = min(smallest[gpu].Memory, it.memory[gpu])
+				smallest[gpu].Compute = min(smallest[gpu].Compute, it.compute[gpu])
 			}
 		}
 		if candidates < it.count {
@@ -46,7 +47,7 @@ func exceedsCapacity(items []*item, free []booking.Load, quota size.MiB) bool {
 // largestExceedCapacity applies the bound to the largest few items in memory, and in compute. Small items weaken it.
 func (prob problem) largestExceedCapacity() bool {
 	byMemory := slices.SortedStableFunc(slices.Values(prob.items), func(a, b *item) int { return cmp.Compare(b.least, a.least) })
-	byCompute := slices.SortedStableFunc(slices.Values(prob.items), func(a, b *item) int { return cmp.Compare(b.compute, a.compute) })
+	byCompute := slices.SortedStableFunc(slices.Values(prob.items), func(a, b *item) int { return b.leastCompute - a.leastCompute })
 	for i := range prob.items {
 		if exceedsCapacity(byMemory[:i+1], prob.free, prob.quota) || exceedsCapacity(byCompute[:i+1], prob.free, prob.quota) {
 			return true
@@ -62,7 +63,7 @@ func (prob problem) usableFree() []booking.Load {
 		var unit booking.Load
 		for _, it := range prob.items {
 			if it.memory[gpu] > 0 {
-				unit.Memory, unit.Compute = gcd(unit.Memory, it.memory[gpu]), gcd(unit.Compute, it.compute)
+				unit.Memory, unit.Compute = gcd(unit.Memory, it.memory[gpu]), gcd(unit.Compute, it.compute[gpu])
 			}
 		}
 		usable[gpu] = free.Minus(booking.Load{Memory: free.Memory % max(unit.Memory, 1), Compute: free.Compute % max(unit.Compute, 1)})

@@ -37,7 +37,13 @@ func (p *placer) describe(r *nodeRequest) string {
 			amount = amounts[0].String()
 		}
 	}
-	if r.Compute > 0 {
+	switch least, most := r.computeRange(r.memory); {
+	case r.CeilingOnly:
+	case r.Proportional && least == most:
+		amount += fmt.Sprintf(" and compute %d (proportional)", most)
+	case r.Proportional:
+		amount += " and proportional compute"
+	case r.Compute > 0:
 		amount += fmt.Sprintf(" and compute %d", r.Compute)
 	}
 	where := spelling.Count(r.GPUs, "GPU")
@@ -72,8 +78,9 @@ func (p *placer) leastTotal() booking.Load {
 	for _, r := range p.requests {
 		amounts := nonZero(r.memory)
 		slices.Sort(amounts)
+		compute, _ := r.computeRange(r.memory)
 		for _, memory := range amounts[:r.count] {
-			total = total.Plus(booking.Load{Memory: memory, Compute: r.Compute, Shares: 1})
+			total = total.Plus(booking.Load{Memory: memory, Compute: compute, Shares: 1})
 		}
 	}
 	return total
@@ -135,7 +142,7 @@ func (p *placer) whyNeverFits(r *nodeRequest, room []booking.Load) string {
 		return "one share can't mix MIG devices and whole cards; choose one kind with model or uuid, or ask for fewer"
 	case len(fitting) >= r.count:
 		return fmt.Sprintf("one share can't span pools, and this node has pools: %s; ask for fewer GPUs, or set pools: shared", p.cfg.Pools)
-	case room[closest].Compute < r.Compute:
+	case room[closest].Compute < r.compute[closest]:
 		return fmt.Sprintf("a GPU here has compute %d; ask for less, or raise computeOvercommit", room[closest].Compute)
 	case len(fitting) > 0:
 		return fmt.Sprintf("only %d can hold that, and the next largest is %s with %s usable; ask for less, or for fewer GPUs",

@@ -19,20 +19,33 @@ type nodeRequest struct {
 	count int
 	// memory is what it takes on each GPU, or 0 on one that it can't have.
 	memory []size.MiB
+	// compute is what each GPU must have free for it.
+	compute []int
 }
 
 func (r *nodeRequest) loadOn(gpu int) booking.Load {
-	return booking.Load{Memory: r.memory[gpu], Compute: r.Compute, Shares: 1}
+	return booking.Load{Memory: r.memory[gpu], Compute: r.compute[gpu], Shares: 1}
+}
+
+// computeRange returns the least and the most compute that it needs on the GPUs where memory is not 0.
+func (r *nodeRequest) computeRange(memory []size.MiB) (least, most int) {
+	least = 100
+	for gpu, compute := range r.compute {
+		if memory[gpu] > 0 {
+			least, most = min(least, compute), max(most, compute)
+		}
+	}
+	return least, most
 }
 
 // matchRequests fills p.requests, and refuses what no booking has any part in.
 func (p *placer) matchRequests() *refusal.Error {
 	var noSuchGPU *refusal.Error
 	for _, asked := range p.ask.Pod.Requests {
-		r := &nodeRequest{Request: asked, count: asked.GPUs, memory: make([]size.MiB, len(p.gpus))}
+		r := &nodeRequest{Request: asked, count: asked.GPUs, memory: make([]size.MiB, len(p.gpus)), compute: make([]int, len(p.gpus))}
 		p.requests = append(p.requests, r)
 		refused := p.match(r)
-		if refused != nil && refused.Reason == refusal.InvalidRequest {
+		if refused != nil && refused.Reason != refusal.NoSuchGPU {
 			return refused
 		}
 		noSuchGPU = cmp.Or(noSuchGPU, refused)
@@ -40,26 +53,8 @@ func (p *placer) matchRequests() *refusal.Error {
 	return noSuchGPU
 }
 
-// CheckMinimum refuses a pod with a share that is under minMemory on any node.
-func CheckMinimum(ask Ask, minMemory size.MiB) error {
-	for _, r := range ask.Pod.Requests {
-		if refused := ask.checkMinimum(r, minMemory); refused != nil {
-			return refused
-		}
-	}
-	return nil
-}
-
-func (a Ask) checkMinimum(r request.Request, minMemory size.MiB) *refusal.Error {
-	if r.Part.IsSet() || r.Memory >= minMemory {
-		return nil
-	}
-	return refusal.New(refusal.InvalidRequest, "%s asks for %s, which is under minMemory; ask for at least %s",
-		a.owner(r), r.Memory, minMemory)
-}
-
 func (p *placer) match(r *nodeRequest) *refusal.Error {
-	if refused := p.ask.checkMinimum(r.Request, p.cfg.MinMemory); refused != nil {
+	if refused := p.ask.checkRequest(r.Request, p.cfg); refused != nil {
 		return refused
 	}
 	usable, unusable := p.matching(r)
@@ -82,19 +77,19 @@ func (p *placer) match(r *nodeRequest) *refusal.Error {
 				p.describe(r), spelling.Count(len(pinned), "GPU"), spelling.Quote(strings.Join(pinned, ",")), len(usable))
 		}
 	}
-	least := max(p.cfg.MinMemory, 1)
+	least := LeastMemory(r.Request, p.cfg)
 	tooSmall, enough := -1, 0
 	for _, i := range usable {
 		if memory := r.MemoryOn(p.gpus[i].Usable); memory >= least {
-			r.memory[i] = memory
+			r.memory[i], r.compute[i] = memory, r.ComputeOn(p.gpus[i].Usable)
 			enough++
 		} else if tooSmall < 0 || p.gpus[i].Usable > p.gpus[tooSmall].Usable {
 			tooSmall = i
 		}
 	}
 	if enough < r.count {
-		return refusal.New(refusal.InvalidRequest, "%s, which is %s on %s and under minMemory; ask for at least %s",
-			p.describe(r), r.MemoryOn(p.gpus[tooSmall].Usable), p.gpuName(tooSmall), least)
+		return refusal.New(refusal.InvalidRequest, "%s, which is %s on %s and %s",
+			p.describe(r), r.MemoryOn(p.gpus[tooSmall].Usable), p.gpuName(tooSmall), whyTooSmall(r.Request, p.cfg))
 	}
 	return nil
 }

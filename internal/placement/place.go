@@ -133,16 +133,18 @@ func (p *placer) free(in scenario) []booking.Load {
 }
 
 func (p *placer) grant(r *nodeRequest, assigned []int) booking.Share {
-	share := booking.Share{Name: r.Name, Compute: r.Compute, LowPriority: r.LowPriority, OwnServer: r.OwnServer}
+	share := booking.Share{Name: r.Name, LowPriority: r.LowPriority, OwnServer: r.OwnServer}
 	var gpus []node.GPU
+	var largest size.MiB
 	for _, i := range slices.Sorted(slices.Values(assigned)) {
 		g := p.gpus[i]
 		share.Slices = append(share.Slices, booking.Slice{UUID: g.UUID, Pool: g.Pool, Memory: r.memory[i]})
-		gpus = append(gpus, g.GPU)
+		gpus, largest = append(gpus, g.GPU), max(largest, g.Usable)
 	}
+	share.Compute = r.ComputeOn(largest)
 	ceiling := 100
 	if r.HasCeiling {
-		ceiling = r.Compute
+		ceiling = r.CeilingOn(largest)
 	}
 	fitCeiling(&share, gpus, ceiling)
 	return share

@@ -60,7 +60,7 @@ func drawTrial(t *rapid.T) trial {
 	for i := range oneOf(t, "shares", 4, 5, 3, 6, 2, 1) {
 		for _, key := range []string{
 			oneOf(t, "size", "memory=3000Mi", "memory=4000Mi", "memory=2000Mi", "memory=5000Mi", "memory=1000Mi", "memory=30%", "memory=50%"),
-			oneOf(t, "compute", "", "", "compute=30", "compute=50", "compute=70"),
+			oneOf(t, "compute", "", "", "compute=30", "compute=50", "compute=70", "compute=proportional", "compute=proportional"),
 			oneOf(t, "count", "", "", "", "gpus=2", "", "", "", "gpus=2", "gpus=3", "gpus=all"),
 			oneOf(t, "filter", "", "", "", "", "", "", "model=A", "model=B"),
 		} {
@@ -117,9 +117,10 @@ func (tr trial) with(r request.Request, assigned []int) (next trial, taken size.
 	tr.gpus = slices.Clone(tr.gpus)
 	for _, i := range assigned {
 		g, first := &tr.gpus[i], tr.gpus[assigned[0]]
+		compute := r.ComputeOn(g.Usable)
 		need := r.MemoryOn(g.Usable)
 		taken += need
-		g.Booked = booking.Load{Memory: g.Booked.Memory + need, Compute: g.Booked.Compute + r.Compute, Shares: g.Booked.Shares + 1}
+		g.Booked = booking.Load{Memory: g.Booked.Memory + need, Compute: g.Booked.Compute + compute, Shares: g.Booked.Shares + 1}
 		if g.Booked.Memory+g.Foreign > g.Usable || g.Booked.Compute > 100 || g.Booked.Shares > 48 ||
 			g.IsMIG() != first.IsMIG() || (!g.IsMIG() && g.Pool != first.Pool) || !r.MatchesModel(g.Model) {
 			return tr, 0, false
@@ -159,6 +160,9 @@ func TestAgreesWithBruteForceAndNeverOverbooks(t *testing.T) {
 			tr.requireValid(t, indexes(tr.gpus, shares))
 			Book(tr.gpus, shares)
 			require.NotEqual(t, before, tr.gpus)
+			for _, gpu := range tr.gpus {
+				require.LessOrEqual(t, gpu.Booked.Compute, 100)
+			}
 			return
 		}
 		require.Error(t, err)

@@ -50,23 +50,25 @@ type problem struct {
 // item is a share that the search has to place.
 type item struct {
 	// index is its place in placer.requests, and in an assignment.
-	index          int
-	count, compute int
+	index, count int
 	// memory is 0 on the GPUs that it can't have. least and most are taken over the others, which are its candidates.
 	memory      []size.MiB
 	least, most size.MiB
 	candidates  int
+	// compute differs between GPUs only if it is proportional. leastCompute is taken over the candidates.
+	compute      []int
+	leastCompute int
 }
 
 // assignment has the GPUs of each of a pod's requests.
 type assignment [][]int
 
 func (it *item) loadOn(gpu int) booking.Load {
-	return booking.Load{Memory: it.memory[gpu], Compute: it.compute, Shares: 1}
+	return booking.Load{Memory: it.memory[gpu], Compute: it.compute[gpu], Shares: 1}
 }
 
 func (it *item) leastLoad() booking.Load {
-	return booking.Load{Memory: it.least, Compute: it.compute, Shares: 1}
+	return booking.Load{Memory: it.least, Compute: it.leastCompute, Shares: 1}
 }
 
 func (it *item) fitsOn(gpu int, free []booking.Load) bool {
@@ -77,10 +79,11 @@ func (it *item) fitsOn(gpu int, free []booking.Load) bool {
 func largestFirst(a, b *item) int {
 	return cmp.Or(
 		cmp.Compare(b.most*size.MiB(b.count), a.most*size.MiB(a.count)),
-		cmp.Compare(b.compute*b.count, a.compute*a.count),
+		cmp.Compare(b.leastCompute*b.count, a.leastCompute*a.count),
 		cmp.Compare(b.count, a.count),
 		cmp.Compare(a.candidates, b.candidates),
 		slices.Compare(b.memory, a.memory),
+		slices.Compare(b.compute, a.compute),
 	)
 }
 
@@ -106,10 +109,17 @@ func (p *placer) newProblem(in scenario) (problem, bool) {
 		if len(amounts) == 0 {
 			return problem{}, false
 		}
-		prob.items = append(prob.items, &item{
-			index: i, count: r.count, compute: r.Compute,
+		it := &item{
+			index: i, count: r.count, compute: make([]int, len(memory)),
 			memory: memory, least: slices.Min(amounts), most: slices.Max(amounts), candidates: len(amounts),
-		})
+		}
+		for gpu := range memory {
+			if memory[gpu] > 0 {
+				it.compute[gpu] = r.compute[gpu]
+			}
+		}
+		it.leastCompute, _ = r.computeRange(memory)
+		prob.items = append(prob.items, it)
 	}
 	slices.SortStableFunc(prob.items, largestFirst)
 	return prob, true
@@ -122,7 +132,7 @@ func (prob problem) classes() []int {
 	for gpu := range classes {
 		differs := func(it *item) bool {
 			first := classes[gpu]
-			return it.memory[gpu] != it.memory[first] || (it.count > 1 && it.memory[gpu] > 0 && prob.groups[gpu] != prob.groups[first])
+			return it.loadOn(gpu) != it.loadOn(first) || (it.count > 1 && it.memory[gpu] > 0 && prob.groups[gpu] != prob.groups[first])
 		}
 		for slices.ContainsFunc(prob.items, differs) {
 			classes[gpu]++

@@ -15,12 +15,24 @@ import (
 
 // EmptyNode is a node on which nothing is booked.
 func EmptyNode(n node.Node, cfg config.Config) *Node {
-	return &Node{Driver: n.Driver, GPUs: placement.Layout(n, cfg), NamespaceUsed: map[string]size.MiB{}}
+	return &Node{
+		Driver: n.Driver, GPUs: placement.Layout(n, cfg), NamespaceUsed: map[string]size.MiB{}, neighbours: map[string][]neighbour{},
+	}
 }
 
 // LiveNode is a node as its mpsd reports it.
 func LiveNode(status api.Status) *Node {
-	n := &Node{Driver: status.Driver, GPUs: status.Placement(), NamespaceUsed: status.NamespaceUsed()}
+	n := &Node{Driver: status.Driver, GPUs: status.Placement(), NamespaceUsed: status.NamespaceUsed(), neighbours: map[string][]neighbour{}}
+	for _, held := range status.Shares {
+		share := booking.Share{
+			Name: held.Container, Compute: held.Compute, Ceiling: held.Ceiling, CeilingLoweredFrom: held.CeilingLoweredFrom,
+			OwnServer: held.Isolation == booking.IsolationServer,
+		}
+		for _, uuid := range held.GPUs {
+			share.Slices = append(share.Slices, booking.Slice{UUID: uuid})
+		}
+		n.addNeighbour(neighbour{Share: share, holder: held.Holder().String()})
+	}
 	if len(n.GPUs) == 0 && status.Problem != "" {
 		n.Down = &refusal.Error{Reason: refusal.NotReady, Detail: status.Problem}
 		for _, reason := range refusal.Reasons() {

@@ -5,6 +5,7 @@ package plan
 import (
 	"slices"
 
+	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/edits"
@@ -23,6 +24,8 @@ type Node struct {
 	NamespaceUsed map[string]size.MiB
 	// Down, if set, is the refusal that every well-formed request gets.
 	Down *refusal.Error
+	// neighbours has the shares in the pools' servers, by their GPUs' UUIDs.
+	neighbours map[string][]neighbour
 }
 
 // Result is a plan.
@@ -52,7 +55,7 @@ func (r Result) AnyRefused() bool {
 
 // Admit admits the objects' pods in order. With no node, it checks only their requests.
 func Admit(objects []*manifest.Object, cfg config.Config, n *Node) Result {
-	p := planner{cfg: cfg, node: n, poolUsers: map[string]poolUser{}}
+	p := planner{cfg: cfg, node: n, poolUsers: map[string]poolUser{}, uncapped: map[origin]bool{}}
 	var running []*workload
 	for _, object := range objects {
 		p.warnAboutObject(object)
@@ -78,6 +81,8 @@ type planner struct {
 	node *Node
 	// poolUsers has the first container that runs in each pool.
 	poolUsers map[string]poolUser
+	// uncapped has the shares with no ceiling that a warning has named.
+	uncapped map[origin]bool
 }
 
 // admit reports whether the workload has pods, and all were placed.
@@ -85,12 +90,12 @@ func (p *planner) admit(w *workload) bool {
 	refused := w.refused
 	var shares []booking.Share
 	for replica := range w.Replicas {
+		pod := w.PodName(replica)
 		// A refusal books nothing, so the replicas after it get the same one.
 		if refused == nil && p.node != nil {
 			shares, refused = p.place(w)
-			p.book(w, shares)
+			p.book(w, pod, shares)
 		}
-		pod := w.PodName(replica)
 		for _, c := range w.requesters {
 			entry := Entry{Object: w.Object, Pod: pod, Container: c.Name, Request: w.ask.Pod, Refused: refused}
 			if shares != nil {
@@ -117,9 +122,12 @@ func (p *planner) place(w *workload) ([]booking.Share, *refusal.Error) {
 	return shares, nil
 }
 
-func (p *planner) book(w *workload, shares []booking.Share) {
+func (p *planner) book(w *workload, pod string, shares []booking.Share) {
 	placement.Book(p.node.GPUs, shares)
 	for _, share := range shares {
 		p.node.NamespaceUsed[w.Namespace] += share.Memory()
+		arrived := neighbour{share, api.Holder{Kind: api.KindPod, Namespace: w.Namespace, Name: pod}.String(), w}
+		p.warnAboutNeighbours(arrived)
+		p.node.addNeighbour(arrived)
 	}
 }

@@ -140,3 +140,19 @@ func BenchmarkPlan(b *testing.B) {
 	b.ReportMetric(seconds[1]/seconds[0], "time-ratio")
 	b.ReportMetric(allocated[1]/allocated[0], "memory-ratio")
 }
+
+func TestALiveShareWithNoCeilingIsNamed(t *testing.T) {
+	cfg := config.Default()
+	gpu := placement.Layout(loadNode(t, "t4"), cfg)[0]
+	status := api.Status{Driver: "550.1", GPUs: []api.GPUStatus{{GPU: gpu}}}
+	for _, held := range []api.ShareStatus{
+		{Pod: "apart", Ceiling: 100, Isolation: booking.IsolationServer}, {Pod: "capped", Compute: 10, Ceiling: 10},
+		{Pod: "lowered", Ceiling: 54, CeilingLoweredFrom: 100},
+	} {
+		held.Kind, held.GPUs = api.KindProcess, []string{gpu.UUID}
+		status.Shares = append(status.Shares, held)
+	}
+	warnings := admit(t, fmt.Sprintf(pod, 0, `1Gi, mpshare.dev/compute: "25"`), cfg, LiveNode(status)).Warnings
+	require.Len(t, warnings, 1)
+	require.Contains(t, warnings[0], `with process "lowered", which has no ceiling`)
+}

@@ -3,6 +3,7 @@ package plan
 import (
 	"strings"
 
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/refusal"
 )
 
@@ -20,8 +21,10 @@ type ContainerReport struct {
 	GPUs      []string          `json:"gpus,omitempty"`
 	Env       map[string]string `json:"env,omitempty"`
 	// CeilingLoweredFrom is set if the share's memory is too small for a CUDA context at that ceiling.
-	CeilingLoweredFrom int            `json:"ceilingLoweredFrom,omitempty"`
-	Reason             refusal.Reason `json:"reason,omitempty"`
+	CeilingLoweredFrom int `json:"ceilingLoweredFrom,omitempty"`
+	// Isolation is set if the share has an MPS server of its own.
+	Isolation booking.Isolation `json:"isolation,omitempty"`
+	Reason    refusal.Reason    `json:"reason,omitempty"`
 	// Message is the refusal's whole line.
 	Message string `json:"message,omitempty"`
 }
@@ -37,6 +40,9 @@ func (r Result) Report() Report {
 		if entry.Share != nil {
 			c.GPUs, c.Env = entry.Share.UUIDs(), map[string]string{}
 			c.CeilingLoweredFrom = entry.Share.CeilingLoweredFrom
+			if entry.Share.OwnServer {
+				c.Isolation = booking.IsolationServer
+			}
 			for _, variable := range entry.Env {
 				name, value, _ := strings.Cut(variable, "=")
 				c.Env[name] = value

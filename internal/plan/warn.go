@@ -66,7 +66,7 @@ func (p *planner) warnAboutMisplaced(o *manifest.Object) {
 	var keys []string
 	for _, a := range o.Misplaced {
 		switch meant := meantAnnotation(a.Key); {
-		case onPods[a]:
+		case onPods[a], strings.HasPrefix(o.Kind, "ResourceClaim") && request.IsClaimKey(a.Key):
 		case strings.HasPrefix(a.Key, request.Prefix):
 			keys = append(keys, a.Key)
 		case meant != "" && request.IsKey(meant):
@@ -149,7 +149,7 @@ func (u poolUser) String() string {
 }
 
 func (p *planner) warnAboutUser(w *workload, c manifest.Container, entry Entry) {
-	if p.cfg.UsesMultiUser(p.node.Driver) {
+	if p.cfg.UsesMultiUser(p.node.Driver) || entry.Share.OwnServer {
 		return
 	}
 	user := poolUser{w.Namespace + "/" + entry.Pod, c.Name, c.User}

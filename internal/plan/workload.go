@@ -50,7 +50,7 @@ func readWorkload(object *manifest.Object, cfg config.Config) *workload {
 	}
 	err := w.checkStrings(written)
 	if err == nil {
-		w.ask.Pod, err = request.ParsePod(annotations)
+		w.ask.Pod, err = request.ParsePod(cfg.Defaults.Apply(annotations))
 	}
 	if err == nil {
 		err = w.check(cfg)
@@ -81,7 +81,7 @@ func (w *workload) check(cfg config.Config) error {
 			return err
 		}
 	}
-	return placement.CheckMinimum(w.ask, cfg.MinMemory)
+	return placement.CheckRequests(w.ask, cfg)
 }
 
 // invalid refuses what a node can't see, so it says where in the manifests to look.

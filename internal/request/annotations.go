@@ -25,6 +25,13 @@ func IsKey(annotation string) bool {
 	return ours && isKeyName(key)
 }
 
+// IsClaimKey reports whether an annotation is one that counts on a ResourceClaim that was written by hand.
+func IsClaimKey(annotation string) bool {
+	name, ours := strings.CutPrefix(annotation, Prefix)
+	key, _ := keyNamed(name)
+	return ours && key.onClaim
+}
+
 // Filter returns the annotations under Prefix, or nil if there are none.
 func Filter(annotations map[string]string) map[string]string {
 	ours := maps.Clone(annotations)

@@ -27,8 +27,12 @@ type Key struct {
 	// A key has one of these parsers. Their errors go after the key and the quoted value in a sentence.
 	parseShare func(r *Request, value string) error
 	parsePod   func(p *Pod, value string) error
-	// replacedBy names the other keys whose annotations make this key's variable be ignored.
+	// replacedBy names the other keys whose annotations make this key's variable and default be ignored.
 	replacedBy []string
+	// takesDefault lets the config's defaults give it.
+	takesDefault bool
+	// onClaim lets a ResourceClaim that was written by hand have it as an annotation, as the scheduler doesn't count it.
+	onClaim bool
 }
 
 var keys = []Key{
@@ -36,7 +40,10 @@ var keys = []Key{
 		Name: KeyMemory, Help: "GPU memory on each GPU, as a `size`: 4Gi, 3000M or 25%",
 		parseShare: setMemory, replacedBy: []string{KeyFraction},
 	},
-	{Name: KeyCompute, Help: "a ceiling on the GPU's SMs, in `percent`", parseShare: setCompute, replacedBy: []string{KeyFraction}},
+	{
+		Name: KeyCompute, Help: "a ceiling on the GPU's SMs, in `percent`, or proportional to its memory",
+		parseShare: setCompute, replacedBy: []string{KeyFraction}, takesDefault: true,
+	},
 	{
 		Name: KeyFraction, Help: "memory and compute together, as a `part` of the GPU: 0.25 or 1/6",
 		parseShare: setFraction, replacedBy: []string{KeyMemory},
@@ -44,8 +51,11 @@ var keys = []Key{
 	{Name: KeyGPUs, Help: "the `number` of different GPUs, or all (default 1)", parseShare: setGPUs},
 	{Name: KeyModel, Help: "choose among GPUs with any of these `words` in their name: T4,L4", parseShare: setModels},
 	{Name: KeyUUID, Help: "choose among the GPUs in this `list`", parseShare: setUUIDs},
-	{Name: KeyPriority, Help: "the MPS client `priority`: normal or low", parseShare: setPriority},
-	{Name: KeyIsolation, Help: "the MPS `server`: shared, or server for one of the share's own", parseShare: setIsolation},
+	{Name: KeyPriority, Help: "the MPS client `priority`: normal or low", parseShare: setPriority, takesDefault: true, onClaim: true},
+	{
+		Name: KeyIsolation, Help: "the MPS `server`: shared, or server for one of the share's own",
+		parseShare: setIsolation, takesDefault: true, onClaim: true,
+	},
 	{Name: KeyContainers, Help: "the `names` of the containers that get the pod's share", parsePod: setContainers},
 }
 

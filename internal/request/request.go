@@ -22,6 +22,10 @@ type Request struct {
 	// Compute is the percentage to book. A very small fraction books none, and still has a ceiling.
 	Compute    int  `json:"compute,omitempty"`
 	HasCeiling bool `json:"hasCeiling,omitempty"`
+	// Proportional means that Compute is 0, and ComputeOn has the percentage.
+	Proportional bool `json:"proportional,omitempty"`
+	// CeilingOnly means that it keeps its ceiling, and books no compute. It is set only for placing it.
+	CeilingOnly bool `json:"-"`
 	// GPUs is how many different GPUs are wanted. It is 0 for all that match.
 	GPUs int `json:"gpus"`
 	// Models and UUIDs narrow the choice, unless they are empty. UUIDs are spelt as NVML does.
@@ -54,6 +58,28 @@ func (r Request) MemoryOn(usable size.MiB) size.MiB {
 		return size.MiB(r.Part.Of(int64(usable)))
 	}
 	return r.Memory
+}
+
+// ComputeOn returns the compute that the request books of a GPU with this much usable memory. A share has one
+// ceiling for all of its GPUs, so over unlike ones it books the least of these, which is that of the largest.
+func (r Request) ComputeOn(usable size.MiB) int {
+	if r.CeilingOnly {
+		return 0
+	}
+	return r.CeilingOn(usable)
+}
+
+// CeilingOn returns the percentage of SMs that the request asks for on such a GPU. It means nothing without HasCeiling.
+func (r Request) CeilingOn(usable size.MiB) int {
+	switch {
+	case !r.Proportional:
+		return r.Compute
+	case r.Part.IsSet(): // Not from its memory, which is rounded down: 25% would come to 24.
+		return max(int(r.Part.Of(100)), 1)
+	case r.Memory >= usable:
+		return 100
+	}
+	return max(int(Ratio{uint64(r.Memory), uint64(usable)}.Of(100)), 1)
 }
 
 // MatchesUUID reports whether the request's uuid key allows this GPU.

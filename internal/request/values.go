@@ -54,6 +54,10 @@ func setFraction(r *Request, value string) error {
 }
 
 func setCompute(r *Request, value string) error {
+	if strings.EqualFold(value, "proportional") {
+		r.Proportional, r.HasCeiling = true, true
+		return nil
+	}
 	digits, isPercent := strings.CutSuffix(value, "%")
 	parse := parsePart
 	if isPercent {
@@ -61,7 +65,7 @@ func setCompute(r *Request, value string) error {
 	}
 	number, err := parse(digits)
 	if err != nil {
-		return fmt.Errorf("%w (write a whole number from 1 to 100)", err)
+		return fmt.Errorf("%w (write a whole number from 1 to 100, or proportional)", err)
 	}
 	switch {
 	case number.Sign() == 0:

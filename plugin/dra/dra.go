@@ -96,7 +96,7 @@ func newWebhookCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "webhook", Short: "Turn pods' annotations into what the scheduler counts"}
 	options, flags := controller.Options{Mode: kube.Auto}, cmd.Flags()
 	flags.Var(&options.Mode, "mode", modeUsage)
-	flags.StringVar(&options.ConfigFile, "config", config.DefaultPath, "mpsd's config `file`, for minMemory, skipContainers and namespaces")
+	flags.StringVar(&options.ConfigFile, "config", config.DefaultPath, "mpsd's config `file`, for who may ask, for what, and the defaults")
 	flags.StringVar(&options.Address, "address", ":9443", "the `address` to listen on")
 	flags.StringVar(&options.Secret, "secret", "", "the `name` of the Secret that keeps its certificate")
 	flags.StringVar(&options.Lease, "lease", "", "the `name` of the Lease that elects a leader; with none, each replica acts as one")

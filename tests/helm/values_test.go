@@ -24,6 +24,7 @@ func render(values string, flags ...string) (string, error) {
 func TestEveryConfigKeyReachesMpsd(t *testing.T) {
 	const settings = `{gpus: [0, 2], pools: per-gpu, placement: spread, reserveMemory: 0, minMemory: 1Gi, computeOvercommit: 1.5,
   enforcement: strict, multiUser: never, sharedShm: always, exclusiveMode: false, driverRoot: /opt/driver,
+  allowIsolation: false, guardianHold: 500ms, defaults: {compute: proportional, priority: low, isolation: shared},
   skipContainers: ["*-proxy"], namespaces: {team-a: {memory: 40Gi}, team-b: {}}}`
 	out, err := render("config: "+settings, "--show-only=templates/config.yaml")
 	require.NoError(t, err, out)
@@ -45,6 +46,8 @@ func TestValues(t *testing.T) {
 		{"another NRI socket", "nriSocket: /var/snap/nri/other.sock", `"-nri-socket=/run/nri/other.sock"`},
 		{"upgrades by hand", "updateStrategy: {type: OnDelete}", "updateStrategy:\n    type: OnDelete\n"},
 		{"another critical class", "priorityClassName: system-cluster-critical", "operator: In, values: [system-cluster-critical]"},
+		{"a default ceiling", "config: {defaults: {compute: 25}}", "compute: 25"},
+		{"no guardian", "config: {guardianHold: 0s}", "guardianHold: 0s"},
 		{"a PodMonitor", "metrics: {podMonitor: {enabled: true, labels: {release: mine}}}", `"release": "mine"`},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -62,6 +65,9 @@ func TestSchemaNamesABadValue(t *testing.T) {
 		"config: {placment: pack}":                       "placment",
 		"config: {enforcement: hard}":                    "enforcement",
 		"config: {minMemory: 512}":                       "minMemory",
+		"config: {guardianHold: 3}":                      "guardianHold",
+		"config: {defaults: {compute: half}}":            "compute",
+		"config: {defaults: {memory: 4Gi}}":              "memory",
 		"uninstall: {timeout: 300}":                      "timeout",
 		"driverUpgrade: {forceAfter: soon}":              "forceAfter",
 		"updateStrategy: {rollingUpdate: {maxSurge: 1}}": "maxSurge",

@@ -6,7 +6,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# mpshare's config.yaml, for every node of this release.
+# mpshare's config.yaml, for every node of this release: see docs/configuration.md.
+# To give every share a ceiling: {defaults: {compute: proportional}}
 config: {}
 
 # The folder on each node for mpsd and the hooks that runc runs. It must not be mounted noexec.

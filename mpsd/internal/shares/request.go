@@ -13,14 +13,14 @@ import (
 )
 
 // resolveLocked returns a new record, with a request and no shares. Annotations that the ledger
-// has already resolved are not parsed again: another release may have given them their meaning.
+// has already resolved are not parsed again: another release, or other defaults, may have given them their meaning.
 func (r *Registry) resolveLocked(holder api.Holder, annotations map[string]string) (h ledger.Holder, err error) {
 	h = ledger.Holder{Holder: holder, Annotations: request.Filter(annotations), BookedAt: time.Now()}
 	if known := r.holders[h.Key()]; len(known.Request.Requests) > 0 && maps.Equal(known.Annotations, h.Annotations) {
 		h.Request = known.Request
 		return h, nil
 	}
-	h.Request, err = parseRequest(h)
+	h.Request, err = parseRequest(ledger.Holder{Holder: holder, Annotations: r.Config.Defaults.Apply(h.Annotations)})
 	return h, err
 }
 
@@ -65,6 +65,9 @@ func unplaced(h ledger.Holder) []request.Request {
 func (r *Registry) askLocked(h ledger.Holder, requests []request.Request) placement.Ask {
 	ask := placement.Ask{Pod: h.Request, Namespace: h.Namespace, Capped: h.Kind.InKubernetes()}
 	ask.Pod.Requests = requests
+	if h.Claim != "" {
+		ask.Pod.Requests = asCounted(h, requests)
+	}
 	for _, other := range r.holdersWithLocked(h) {
 		if other.Kind.InKubernetes() && other.Namespace == h.Namespace {
 			for _, share := range other.Shares {
@@ -73,4 +76,14 @@ func (r *Registry) askLocked(h ledger.Holder, requests []request.Request) placem
 		}
 	}
 	return ask
+}
+
+// asCounted is for a holder that the scheduler placed, which has counted only what its annotations say.
+// A compute from this node's defaults is then a ceiling, and is not booked.
+func asCounted(h ledger.Holder, requests []request.Request) []request.Request {
+	requests = slices.Clone(requests)
+	for i, r := range requests {
+		requests[i].CeilingOnly = !request.SaysCompute(h.Annotations, r.Name)
+	}
+	return requests
 }

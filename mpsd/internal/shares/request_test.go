@@ -88,3 +88,52 @@ func TestAChangeReplacesTheBookingOnlyIfItIsGranted(t *testing.T) {
 	require.NoError(t, err)
 	requireBooked(0, 4096)
 }
+
+var defaults = request.Defaults{request.KeyCompute: "proportional", request.KeyPriority: "low"}
+
+func TestDefaultsAreAppliedOnce(t *testing.T) {
+	n, store := newHealthyNode(1, 16000), ledger.In(t.TempDir(), "boot")
+	r := open(t.Context(), t, n, store)
+	r.Config.Defaults = defaults
+	first, err := r.Book(bookWeb(fourGiB))
+	require.NoError(t, err)
+	require.Subset(t, first.Edits.Env, []string{"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=25", "CUDA_MPS_CLIENT_PRIORITY=1"})
+	require.Equal(t, fourGiB, r.Holders()[0].Annotations, "they must stay those that the runtime has")
+
+	for _, later := range []request.Defaults{nil, {request.KeyCompute: "80"}} {
+		r = open(t.Context(), t, n, store)
+		r.Config.Defaults = later
+		again, err := r.Book(bookWeb(fourGiB))
+		require.NoError(t, err)
+		require.Equal(t, first.Edits.Env, again.Edits.Env)
+		require.Equal(t, 25, r.Placement(n.view)[0].Booked.Compute)
+		require.True(t, r.Holders()[0].Request.Requests[0].Proportional)
+	}
+}
+
+func TestAClaimBooksNoComputeThatTheSchedulerHasNotCounted(t *testing.T) {
+	written := defaults.Apply(fourGiB)
+	for _, tc := range []struct {
+		name        string
+		kind        api.Kind
+		annotations map[string]string
+		booked      int
+	}{
+		{"the webhook wrote the default", api.KindPod, written, 25},
+		{"the webhook had none", api.KindPod, fourGiB, 0},
+		{"a fraction", api.KindPod, map[string]string{"mpshare.dev/fraction": "1/4"}, 25},
+		{"a claim written by hand", api.KindClaim, fourGiB, 0},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			r := open(t.Context(), t, newHealthyNode(2, 16000), ledger.In(t.TempDir(), "boot"))
+			r.Config.Defaults = defaults
+			prepare := onGPU1
+			prepare.Holder.Kind, prepare.Annotations = tc.kind, tc.annotations
+			_, err := r.Prepare(prepare)
+			require.NoError(t, err)
+			share := r.Holders()[0].Shares[0]
+			require.Equal(t, []int{tc.booked, 25}, []int{share.Compute, share.Ceiling})
+			require.True(t, share.LowPriority)
+		})
+	}
+}

@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -9,14 +10,13 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/request"
-	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 )
 
-// slot is one GPU that "all" takes on one kind of node: the value of its slot or uuid attribute, and the memory.
+// slot is one GPU that "all" takes on one kind of node: the value of its slot or uuid attribute, and what it takes there.
 type slot struct {
-	key    string
-	memory size.MiB
+	key  string
+	load booking.Load
 }
 
 // choicesForAll returns the choices for each GPU of "gpus: all". DRA's own allocationMode All would leave out a GPU
@@ -33,21 +33,20 @@ func choicesForAll(r request.Request, nodes []inventory.Node, cfg config.Config)
 	}
 	gpus := make([][]choice, len(slices.MaxFunc(kinds, func(a, b []slot) int { return len(a) - len(b) })))
 	for i := range gpus {
-		keys := map[size.MiB][]string{}
+		keys := map[booking.Load][]string{}
 		for _, kind := range kinds {
 			s := slot{key: kind[0].key}
 			if i < len(kind) {
 				s = kind[i]
 			}
-			keys[s.memory] = append(keys[s.memory], s.key)
+			keys[s.load] = append(keys[s.load], s.key)
 		}
 		// Past the limit, the largest GPUs are left out, and with them their nodes.
-		for _, memory := range slices.Sorted(maps.Keys(keys))[:min(len(keys), resourcev1.FirstAvailableDeviceRequestMaxSize)] {
-			c := choice{selector: oneOf(key, keys[memory])}
-			if memory > 0 {
-				c.load = booking.Load{Memory: memory, Compute: r.Compute, Shares: 1}
-			}
-			gpus[i] = append(gpus[i], c)
+		loads := slices.SortedFunc(maps.Keys(keys), func(a, b booking.Load) int {
+			return cmp.Or(cmp.Compare(a.Memory, b.Memory), cmp.Compare(b.Compute, a.Compute))
+		})
+		for _, load := range loads[:min(len(loads), resourcev1.FirstAvailableDeviceRequestMaxSize)] {
+			gpus[i] = append(gpus[i], choice{load, oneOf(key, keys[load])})
 		}
 	}
 	return gpus, nil
@@ -63,9 +62,9 @@ func slotsByNode(r request.Request, nodes []inventory.Node, cfg config.Config) (
 		layout := n.Layout()
 		var kind []slot
 		for _, slice := range shares[0].Slices {
-			s := slot{slice.UUID, slice.Memory}
+			i := slices.IndexFunc(n.GPUs, func(g booking.GPU) bool { return g.UUID == slice.UUID })
+			s := slot{slice.UUID, loadOn(r, n.GPUs[i].Usable)}
 			if len(r.UUIDs) == 0 {
-				i := slices.IndexFunc(n.GPUs, func(g booking.GPU) bool { return g.UUID == slice.UUID })
 				s.key = inventory.Slot(layout, n.GPUs[i].Index)
 			}
 			kind = append(kind, s)

@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,11 @@ import (
 type Part struct {
 	Request, Node, Device string
 	Load                  booking.Load
+}
+
+// isOf reports whether the part is for a pod's share, by its place among the pod's requests.
+func (p Part) isOf(share int) bool {
+	return strings.HasPrefix(p.Request, strings.TrimSuffix(requestName(share, 0), "0"))
 }
 
 // Parts returns what a claim holds of mpshare's devices.
@@ -57,6 +63,7 @@ func Booking(c *resourcev1.ResourceClaim, gpus []booking.GPU) (api.PrepareReques
 		if err != nil {
 			return prepare, err
 		}
+		maps.Copy(annotations, ownKeys(c))
 		prepare.Annotations = annotations
 	}
 	pod, err := request.ParsePod(prepare.Annotations)
@@ -66,7 +73,7 @@ func Booking(c *resourcev1.ResourceClaim, gpus []booking.GPU) (api.PrepareReques
 	for share, r := range pod.Requests {
 		prepare.GPUs[r.Name] = []string{} // Pinned even if the claim gave it nothing.
 		for _, part := range parts {
-			if prepare.Holder.Kind == api.KindPod && !strings.HasPrefix(part.Request, strings.TrimSuffix(requestName(share, 0), "0")) {
+			if prepare.Holder.Kind == api.KindPod && !part.isOf(share) {
 				continue
 			}
 			i := slices.IndexFunc(gpus, func(g booking.GPU) bool { return inventory.DeviceName(g.UUID) == part.Device })
@@ -78,6 +85,30 @@ func Booking(c *resourcev1.ResourceClaim, gpus []booking.GPU) (api.PrepareReques
 		}
 	}
 	return prepare, nil
+}
+
+// ownKeys returns what a claim that was written by hand says beside its capacity.
+func ownKeys(c *resourcev1.ResourceClaim) map[string]string {
+	annotations := maps.Clone(c.Annotations)
+	maps.DeleteFunc(annotations, func(annotation, _ string) bool { return !request.IsClaimKey(annotation) })
+	return annotations
+}
+
+// IsolationOf returns what a claim says of a part's isolation. It is empty if that is left to the node's defaults.
+func IsolationOf(c *resourcev1.ResourceClaim, part Part) booking.Isolation {
+	annotations := request.Filter(c.Annotations)
+	byHand := Holder(c).Kind == api.KindClaim
+	if byHand {
+		annotations = map[string]string{request.Annotation("", request.KeyMemory): part.Load.Memory.String()}
+		maps.Copy(annotations, ownKeys(c))
+	}
+	pod, _ := request.ParsePod(annotations) // A malformed claim has no requests, and its node says why.
+	for share, r := range pod.Requests {
+		if _, said := annotations[request.Annotation(r.Name, request.KeyIsolation)]; said && (byHand || part.isOf(share)) {
+			return booking.Share{OwnServer: r.OwnServer}.Isolation()
+		}
+	}
+	return ""
 }
 
 // annotationsFor spells a claim that was written by hand as one share.

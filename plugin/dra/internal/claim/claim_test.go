@@ -96,3 +96,55 @@ func TestTemplateSaysWhyNoNodeWillDo(t *testing.T) {
 		require.ErrorContains(t, err, want)
 	}
 }
+
+func TestProportionalComputeIsCountedForEachSizeOfGPU(t *testing.T) {
+	nodes := []inventory.Node{nodeOf(16000, 40000), nodeOf(2000)}
+	small, large := booking.Load{Memory: 4000, Compute: 25, Shares: 1}, booking.Load{Memory: 4000, Compute: 10, Shares: 1}
+	for gpus, want := range map[string][][]booking.Load{"1": {{small, large}}, "all": {{small}, {large}}} {
+		template, err := templateFor(t, map[string]string{
+			"mpshare.dev/memory": "4000Mi", "mpshare.dev/compute": "proportional", "mpshare.dev/gpus": gpus,
+		}, nodes)
+		require.NoError(t, err)
+		var got [][]booking.Load
+		for _, r := range template.Spec.Spec.Devices.Requests {
+			var loads []booking.Load
+			if r.Exactly != nil {
+				loads = append(loads, inventory.LoadOf(r.Exactly.Capacity.Requests))
+			}
+			for i, way := range r.FirstAvailable {
+				loads = append(loads, inventory.LoadOf(way.Capacity.Requests))
+				require.Contains(t, way.Selectors[0].CEL.Expression, fmt.Sprintf("usableMiB == %d", nodes[0].GPUs[i].Usable))
+			}
+			got = append(got, loads)
+		}
+		require.Equal(t, want, got, gpus)
+	}
+}
+
+func TestAClaimWrittenByHandMaySayWhatTheSchedulerDoesNotCount(t *testing.T) {
+	c := allocated(given("gpu", "gpu-0", 1024))
+	require.Empty(t, claim.IsolationOf(c, claim.Parts(c)[0]))
+	c.Annotations = map[string]string{
+		"mpshare.dev/isolation": "server", "mpshare.dev/priority": "low", "mpshare.dev/memory": "9Gi", "mpshare.dev/compute": "90",
+	}
+	prepare, err := claim.Booking(c, nodeOf(20000).GPUs)
+	require.NoError(t, err)
+	require.Equal(t, map[string]string{
+		"mpshare.dev/isolation": "server", "mpshare.dev/priority": "low", "mpshare.dev/memory": "1024Mi", "mpshare.dev/gpus": "1",
+	}, prepare.Annotations)
+	require.Equal(t, booking.IsolationServer, claim.IsolationOf(c, claim.Parts(c)[0]))
+
+	c.Annotations["mpshare.dev/isolation"] = "yes"
+	_, err = claim.Booking(c, nodeOf(20000).GPUs)
+	require.ErrorContains(t, err, "neither shared nor server")
+}
+
+func TestEachOfAPodsSharesHasItsOwnIsolation(t *testing.T) {
+	c := allocated(given("share0-gpu0", "gpu-0", 1024), given("share1-gpu0", "gpu-0", 1024))
+	c.Labels = map[string]string{claim.SpecLabel: "any"}
+	c.Annotations = map[string]string{"mpshare.dev/memory": "1Gi", "mpshare.dev/side.memory": "1Gi", "mpshare.dev/side.isolation": "server"}
+	c.OwnerReferences = []metav1.OwnerReference{{Name: "web", UID: "web-uid", Controller: new(true)}}
+	c.Status.ReservedFor = []resourcev1.ResourceClaimConsumerReference{{Name: "web", UID: "web-uid"}}
+	require.Empty(t, claim.IsolationOf(c, claim.Parts(c)[0]))
+	require.Equal(t, booking.IsolationServer, claim.IsolationOf(c, claim.Parts(c)[1]))
+}

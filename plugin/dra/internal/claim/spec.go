@@ -1,5 +1,5 @@
 // Package claim turns a pod's shares into a ResourceClaim, and an allocated claim into a booking.
-// A claim takes of each GPU exactly what mpsd will book there.
+// A claim takes of each GPU what mpsd needs free there, which is never less than it books.
 package claim
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
@@ -38,7 +39,7 @@ func Fits(pod request.Pod) bool {
 	return gpus <= MaxGPUs
 }
 
-// Spec returns the claim for a pod that Fits. A percentage and "all" are worked out for the
+// Spec returns the claim for a pod that Fits. A percentage, proportional compute and "all" are worked out for the
 // nodes given, and are refused while none of those could hold them.
 func Spec(pod request.Pod, nodes []inventory.Node, cfg config.Config) (resourcev1.DeviceClaim, error) {
 	var spec resourcev1.DeviceClaim
@@ -74,8 +75,8 @@ func requestName(share, gpu int) string { return fmt.Sprintf("share%d-gpu%d", sh
 
 // choicesForCount returns the choices for each GPU of a request that gives a count.
 func choicesForCount(r request.Request, nodes []inventory.Node, cfg config.Config) ([][]choice, error) {
-	sizes := []size.MiB{0}
-	if r.Part.IsSet() {
+	sizes, bySize := []size.MiB{0}, r.Part.IsSet() || r.Proportional
+	if bySize {
 		sizes = commonSizes(r, nodes, cfg)
 		if len(sizes) == 0 {
 			return nil, noNodeFor(r, nodes, cfg)
@@ -85,7 +86,7 @@ func choicesForCount(r request.Request, nodes []inventory.Node, cfg config.Confi
 	for i := range gpus {
 		for _, usable := range sizes {
 			tests := filters(r)
-			if r.Part.IsSet() {
+			if bySize {
 				tests = append(tests, fmt.Sprintf("%s == %d", attribute(inventory.AttrUsable), usable))
 			}
 			if r.GPUs > 1 {
@@ -93,19 +94,23 @@ func choicesForCount(r request.Request, nodes []inventory.Node, cfg config.Confi
 				rank := attribute(inventory.AttrRank)
 				tests = append(tests, fmt.Sprintf("%s >= %d && %s - %s >= %d", rank, i, attribute(inventory.AttrPeers), rank, r.GPUs-i))
 			}
-			load := booking.Load{Memory: r.MemoryOn(usable), Compute: r.Compute, Shares: 1}
-			gpus[i] = append(gpus[i], choice{load, strings.Join(tests, " && ")})
+			gpus[i] = append(gpus[i], choice{loadOn(r, usable), strings.Join(tests, " && ")})
 		}
 	}
 	return gpus, nil
 }
 
-// commonSizes returns the sizes of GPU that suit a percentage, least first: the commonest, if a request can't list them all.
+func loadOn(r request.Request, usable size.MiB) booking.Load {
+	return booking.Load{Memory: r.MemoryOn(usable), Compute: r.ComputeOn(usable), Shares: 1}
+}
+
+// commonSizes returns the sizes of GPU that suit a request, least first: the commonest, if it can't list them all.
 func commonSizes(r request.Request, nodes []inventory.Node, cfg config.Config) []size.MiB {
 	counts := map[size.MiB]int{}
 	for _, n := range nodes {
 		for _, g := range n.GPUs {
-			if r.MemoryOn(g.Usable) >= max(cfg.MinMemory, 1) && r.MatchesUUID(g.UUID) && r.MatchesModel(g.Model) {
+			memory := r.MemoryOn(g.Usable)
+			if memory >= placement.LeastMemory(r, cfg) && memory <= g.Usable && r.MatchesUUID(g.UUID) && r.MatchesModel(g.Model) {
 				counts[g.Usable]++
 			}
 		}

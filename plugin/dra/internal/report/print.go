@@ -1,8 +1,10 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -40,12 +42,7 @@ func (c Cluster) printTables(out io.Writer) error {
 		fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\t%s\t%d%%\t%d\n",
 			g.Node, g.Index, text.Clean(g.Model), text.Clean(g.State), g.UsableMiB, g.BookedMiB, g.Compute, g.Shares)
 	}
-	if len(c.Shares) > 0 {
-		fmt.Fprintln(table, "\nHOLDER\tNODE\tGPU\tBOOKED\tCOMPUTE")
-	}
-	for _, s := range c.Shares {
-		fmt.Fprintf(table, "%s/%s\t%s\t%d\t%s\t%d%%\n", s.Namespace, s.Pod, s.Node, s.GPU, s.BookedMiB, s.Compute)
-	}
+	c.printShares(table)
 	if len(c.Waiting) > 0 {
 		fmt.Fprintln(table, "\nWAITING\tWHY")
 	}
@@ -53,4 +50,19 @@ func (c Cluster) printTables(out io.Writer) error {
 		fmt.Fprintf(table, "%s/%s\t%s\n", w.Namespace, w.Pod, text.Clean(w.Why))
 	}
 	return table.Flush()
+}
+
+// printShares has the column ISOLATION only if some claim has that key.
+func (c Cluster) printShares(table io.Writer) {
+	isolation := func(string) string { return "" }
+	if slices.ContainsFunc(c.Shares, func(s Share) bool { return s.Isolation != "" }) {
+		isolation = func(cell string) string { return "\t" + cmp.Or(cell, "-") }
+	}
+	if len(c.Shares) > 0 {
+		fmt.Fprintln(table, "\nHOLDER\tNODE\tGPU\tBOOKED\tCOMPUTE"+isolation("ISOLATION"))
+	}
+	for _, s := range c.Shares {
+		fmt.Fprintf(table, "%s/%s\t%s\t%d\t%s\t%d%%%s\n",
+			s.Namespace, s.Pod, s.Node, s.GPU, s.BookedMiB, s.Compute, isolation(string(s.Isolation)))
+	}
 }

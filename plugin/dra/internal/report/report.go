@@ -50,6 +50,8 @@ type Share struct {
 	GPU       int      `json:"gpu"`
 	BookedMiB size.MiB `json:"bookedMiB"`
 	Compute   int      `json:"compute"`
+	// Isolation is absent if the claim leaves it to the node.
+	Isolation booking.Isolation `json:"isolation,omitempty"`
 }
 
 // Waiting is a pod, and why it waits.
@@ -112,7 +114,9 @@ func (c *Cluster) addClaims(ctx context.Context, client kubernetes.Interface) er
 		for _, part := range claim.Parts(&allocated) {
 			if gpu := gpus[part.Node+"/"+part.Device]; gpu != nil {
 				gpu.book(part.Load)
-				c.Shares = append(c.Shares, Share{holder.Namespace, holder.Name, gpu.Node, gpu.Index, part.Load.Memory, part.Load.Compute})
+				c.Shares = append(c.Shares, Share{
+					holder.Namespace, holder.Name, gpu.Node, gpu.Index, part.Load.Memory, part.Load.Compute, claim.IsolationOf(&allocated, part),
+				})
 			}
 		}
 	}

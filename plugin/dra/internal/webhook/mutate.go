@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/internal/spelling"
 	"mpshare.dev/mpshare/plugin/dra/internal/claim"
 	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
@@ -28,6 +30,9 @@ const (
 func (h handler) mutate(ctx context.Context, pod *corev1.Pod, asked request.Pod, dryRun bool) (warnings []string, err error) {
 	if len(pod.Spec.Containers) == 0 {
 		return nil, refusal.New(refusal.InvalidRequest, "the pod asks for a share but has only init containers")
+	}
+	if err := writeDefaults(pod, h.Config.Defaults); err != nil {
+		return nil, err
 	}
 	if err := requirePlugin(pod); err != nil {
 		return nil, err
@@ -56,6 +61,21 @@ func (h handler) mutate(ctx context.Context, pod *corev1.Pod, asked request.Pod,
 	}
 	metav1.SetMetaDataLabel(&pod.ObjectMeta, api.ModeLabel, string(h.Mode))
 	return nil, nil
+}
+
+// writeDefaults puts in the pod what it is counted for, so that its node books just that, whatever the node's own defaults.
+func writeDefaults(pod *corev1.Pod, defaults request.Defaults) error {
+	const longestName = 63 // Kubernetes' limit on what follows an annotation's prefix.
+	filled := defaults.Apply(pod.Annotations)
+	for _, annotation := range slices.Sorted(maps.Keys(filled)) {
+		_, own := pod.Annotations[annotation]
+		if over := len(annotation) - len(request.Prefix) - longestName; over > 0 && !own {
+			return refusal.New(refusal.InvalidRequest, "the config's defaults add %s, which is too long for an annotation; "+
+				"shorten the container's name by %s", annotation, spelling.Count(over, "character"))
+		}
+	}
+	pod.Annotations = filled
+	return nil
 }
 
 // requirePlugin has containerd hold the pod's containers back while the NRI plugin is away.

@@ -3,12 +3,14 @@ package webhook
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/plugin/dra/internal/claim"
@@ -66,8 +68,8 @@ func (h handler) addTotals(pod *corev1.Pod, asked request.Pod) {
 func (h handler) leastAnywhere(asked request.Pod) (least booking.Load) {
 	for _, r := range asked.Requests {
 		gpus := max(r.GPUs, 1)
-		least.Memory += max(r.Memory, h.Config.MinMemory, 1) * size.MiB(gpus)
-		least.Compute += r.Compute * gpus
+		least.Memory += max(r.Memory, placement.LeastMemory(r, h.Config)) * size.MiB(gpus)
+		least.Compute += r.ComputeOn(math.MaxInt64) * gpus
 	}
 	return least
 }

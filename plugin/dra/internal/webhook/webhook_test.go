@@ -1,8 +1,10 @@
 package webhook
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -16,6 +18,7 @@ import (
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/node"
+	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/plugin/dra/internal/cluster"
 	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
@@ -111,4 +114,46 @@ func TestVerdicts(t *testing.T) {
 			require.Contains(t, fmt.Sprint(response.Warnings), tc.warning)
 		})
 	}
+}
+
+func TestDefaultsAreWrittenIntoThePodAndCounted(t *testing.T) {
+	for _, mode := range []kube.Mode{kube.DRA, kube.Totals} {
+		h := newHandler(mode)
+		h.Config.Defaults = request.Defaults{request.KeyCompute: "proportional", request.KeyIsolation: "server"}
+		pod, raw := admit(t, h, creation(podAsking("4Gi")))
+		want := map[string]string{"mpshare.dev/memory": "4Gi", "mpshare.dev/compute": "proportional", "mpshare.dev/isolation": "server"}
+		require.Equal(t, want, request.Filter(pod.Annotations))
+		_, again := admit(t, h, creation(raw))
+		require.JSONEq(t, string(raw), string(again))
+
+		if mode == kube.Totals {
+			require.EqualValues(t, 20, new(pod.Spec.Containers[0].Resources.Requests["scheduler.mpshare.dev/compute"]).Value())
+			continue
+		}
+		var templates resourcev1.ResourceClaimTemplateList
+		require.NoError(t, h.List(t.Context(), &templates))
+		require.Len(t, templates.Items, 1)
+		template := templates.Items[0]
+		require.Equal(t, *pod.Spec.ResourceClaims[0].ResourceClaimTemplateName, template.Name)
+		require.Equal(t, want, template.Spec.Annotations)
+		require.Equal(t, 20, inventory.LoadOf(template.Spec.Spec.Devices.Requests[0].Exactly.Capacity.Requests).Compute)
+	}
+}
+
+func TestADefaultThatKubernetesCannotSpellIsDenied(t *testing.T) {
+	h, name := newHandler(kube.DRA), strings.Repeat("a", 55)
+	h.Config.Defaults = request.Defaults{request.KeyIsolation: "server"}
+	pod := strings.NewReplacer("/memory", "/"+name+".memory", `"app"`, `"`+name+`"`).Replace(string(podAsking("4Gi")))
+	response := h.Handle(t.Context(), creation([]byte(pod)))
+	require.False(t, response.Allowed)
+	require.Contains(t, response.Result.Message, "shorten the container's name by 2 characters")
+}
+
+func TestAServerOfItsOwnIsDeniedWhereTheConfigForbidsIt(t *testing.T) {
+	h := newHandler(kube.Totals)
+	h.Config.AllowIsolation = false
+	pod := bytes.Replace(podAsking("4Gi"), []byte(`"4Gi"`), []byte(`"4Gi", "mpshare.dev/isolation": "server"`), 1)
+	response := h.Handle(t.Context(), creation(pod))
+	require.False(t, response.Allowed)
+	require.Contains(t, response.Result.Message, "mpshare: not-allowed:")
 }

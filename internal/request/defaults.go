@@ -1,0 +1,60 @@
+package request
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Defaults has the operator's values for the keys that a request leaves out, by the key's name.
+type Defaults map[string]string
+
+// CheckDefault says why a value can't be the key's default. The error goes after the key and the value in a sentence.
+func (k Key) CheckDefault(value string) error {
+	switch {
+	case !k.takesDefault:
+		var names []string
+		for _, key := range keys {
+			if key.takesDefault {
+				names = append(names, key.Name)
+			}
+		}
+		return fmt.Errorf("can't be a default; only these can: %s", strings.Join(names, ", "))
+	case len(value) > maxValueBytes:
+		return errors.New("is past the limit of 4 KiB")
+	}
+	return k.parseShare(&Request{}, unwrap(value))
+}
+
+// Apply returns a copy of the annotations in which each share has the defaults that it left out.
+// Only a share that says how much memory it wants gets any, so they never change who asks.
+func (d Defaults) Apply(annotations map[string]string) map[string]string {
+	filled := maps.Clone(annotations)
+	for annotation := range annotations {
+		rest, ours := strings.CutPrefix(annotation, Prefix)
+		owner, name := splitKey(rest)
+		if !ours || name != KeyMemory && name != KeyFraction {
+			continue
+		}
+		for _, key := range keys {
+			if value, set := d[key.Name]; set && key.takesDefault && !key.isSettled(annotations, owner) {
+				filled[Annotation(owner, key.Name)] = value
+			}
+		}
+	}
+	return filled
+}
+
+// SaysCompute reports whether a share's own annotations give its compute, so that no default does.
+func SaysCompute(annotations map[string]string, share string) bool {
+	compute, _ := keyNamed(KeyCompute)
+	return compute.isSettled(annotations, share)
+}
+
+// isSettled reports whether a share has this key, or one that replaces it.
+func (k Key) isSettled(annotations map[string]string, share string) bool {
+	given := func(name string) bool { _, has := annotations[Annotation(share, name)]; return has }
+	return given(k.Name) || slices.ContainsFunc(k.replacedBy, given)
+}
