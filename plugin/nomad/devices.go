@@ -42,6 +42,9 @@ func groups(gpus []gpu, inUse map[string]bool) []*device.DeviceGroup {
 // more as mpsd has free. So what pods and other containers hold is not offered.
 func devices(g gpu, inUse map[string]bool) []*device.Device {
 	free, why := (g.Usable-g.Booked.Memory-g.Foreign)/gib, "in use outside Nomad's count; see `mpshare status`"
+	if most := g.gibsWithCompute(); most < free {
+		free, why = most, "the GPU has too little compute left for the config's default"
+	}
 	if g.Booked.Shares >= maxShares {
 		free, why = 0, fmt.Sprintf("the GPU has its %d shares", maxShares)
 	}
@@ -60,6 +63,21 @@ func devices(g gpu, inUse map[string]bool) []*device.Device {
 		}
 	}
 	return all
+}
+
+// gibsWithCompute is the most GiB that a task can take before the config's default compute no longer fits.
+func (g gpu) gibsWithCompute() int {
+	left := int(g.settings.ComputeOvercommit*100+1e-9) - g.Booked.Compute // As a float, 1.15 times 100 is just under 115.
+	value := strings.ToLower(strings.Trim(g.settings.Defaults.Compute, `"' %`))
+	percent, _ := strconv.ParseFloat(value, 64)
+	switch {
+	case value == "":
+	case float64(left) < max(percent, 1):
+		return 0
+	case value == "proportional": // It rounds down, so anything under the next percent fits.
+		return ((left+1)*g.Usable - 1) / 100 / gib
+	}
+	return g.Usable / gib
 }
 
 // requestFor returns the variables that ask the wrapper for these devices' share.

@@ -30,11 +30,22 @@ type gpu struct {
 	Usable  int    `json:"usableMiB"`
 	Foreign int    `json:"foreignMiB"`
 	Booked  load   `json:"booked"`
+	// settings are the node's.
+	settings settings
 }
 
 type load struct {
-	Memory int `json:"memoryMiB"`
-	Shares int `json:"shares"`
+	Memory  int `json:"memoryMiB"`
+	Shares  int `json:"shares"`
+	Compute int `json:"compute"`
+}
+
+// settings is the part of mpsd's config that says what compute a task books.
+type settings struct {
+	ComputeOvercommit float64 `json:"computeOvercommit"`
+	Defaults          struct {
+		Compute string `json:"compute"`
+	} `json:"defaults"`
 }
 
 // node is what mpsd and the runtime wrapper know.
@@ -101,11 +112,15 @@ func (n *node) watchOnce(ctx context.Context, send func(reading)) error {
 
 func parseStatus(line []byte) reading {
 	var status struct {
-		Problem string `json:"problem"`
-		GPUs    []gpu  `json:"gpus"`
+		Problem string   `json:"problem"`
+		GPUs    []gpu    `json:"gpus"`
+		Config  settings `json:"config"`
 	}
 	if err := json.Unmarshal(line, &status); err != nil {
 		return reading{err: fmt.Errorf("read mpsd's status: %w", err)}
+	}
+	for i := range status.GPUs {
+		status.GPUs[i].settings = status.Config
 	}
 	if len(status.GPUs) == 0 {
 		return reading{err: fmt.Errorf("mpsd has no GPU: %s", status.Problem)}

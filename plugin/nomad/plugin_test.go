@@ -34,11 +34,11 @@ func TestOnlyWhatIsFreeIsOffered(t *testing.T) {
 		want  string
 	}{
 		{"a part of a GiB is no device", gpu{Ready: true}, nil, "++++++"},
-		{"Nomad counts its own tasks", gpu{Ready: true, Booked: load{2048, 1}}, tasks, "++++++"},
-		{"a pod's share is taken off", gpu{Ready: true, Booked: load{2048, 1}}, nil, "++++--"},
-		{"it is taken off the devices that no task has", gpu{Ready: true, Booked: load{4096, 2}}, tasks, "+++--+"},
+		{"Nomad counts its own tasks", gpu{Ready: true, Booked: load{Memory: 2048, Shares: 1}}, tasks, "++++++"},
+		{"a pod's share is taken off", gpu{Ready: true, Booked: load{Memory: 2048, Shares: 1}}, nil, "++++--"},
+		{"it is taken off the devices that no task has", gpu{Ready: true, Booked: load{Memory: 4096, Shares: 2}}, tasks, "+++--+"},
 		{"so is memory outside any share", gpu{Ready: true, Foreign: 1000}, nil, "+++++-"},
-		{"48 shares fill a GPU", gpu{Ready: true, Booked: load{0, 48}}, nil, "------"},
+		{"48 shares fill a GPU", gpu{Ready: true, Booked: load{Memory: 0, Shares: 48}}, nil, "------"},
 		{"one that is not ready offers nothing", gpu{}, tasks, "-+---+"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -48,6 +48,23 @@ func TestOnlyWhatIsFreeIsOffered(t *testing.T) {
 			require.NoError(t, offered[0].Validate())
 			assert.Equal(t, tc.want, health(offered[0].Devices))
 		})
+	}
+}
+
+func TestNoMoreIsOfferedThanTheDefaultComputeFits(t *testing.T) {
+	const status = `{"config": {"computeOvercommit": 1, "defaults": {"compute": %q}},
+		"gpus": [{"uuid": "GPU-a", "ready": true, "usableMiB": 4096, "booked": {"compute": %d}}]}`
+	for _, tc := range []struct {
+		compute string
+		booked  int
+		want    string
+	}{
+		{"", 100, "++++"}, {"25", 75, "++++"}, {"25%", 76, "----"},
+		{"proportional", 0, "++++"}, {"proportional", 50, "++--"}, {"proportional", 51, "+---"}, {"proportional", 100, "----"},
+	} {
+		r := parseStatus(fmt.Appendf(nil, status, tc.compute, tc.booked))
+		require.NoError(t, r.err)
+		assert.Equal(t, tc.want, health(devices(r.gpus[0], nil)), tc)
 	}
 }
 
