@@ -183,6 +183,8 @@ type program struct {
 	cmd           *exec.Cmd
 }
 
+const webhookConfig = "/run/webhook.yaml"
+
 // install installs the chart with none of its pods, and returns the two programs, not yet started.
 func (c cluster) install() (agent, webhook *program) {
 	c.t.Helper()
@@ -191,11 +193,10 @@ func (c cluster) install() (agent, webhook *program) {
 	// There is no kube-proxy, so the webhook takes its Service's address.
 	address := c.kubectl("-n", "mpshare", "get", "service", "mpshare-webhook", "-o", "jsonpath={.spec.clusterIP}")
 	c.Must("busybox", "ip", "addr", "add", address+"/32", "dev", "lo")
-	const config = "/run/webhook.yaml"
-	require.NoError(c.t, os.WriteFile(config, []byte("namespaces: {default: {}, mixed: {}}"), 0o644))
+	require.NoError(c.t, os.WriteFile(webhookConfig, []byte("namespaces: {default: {}, mixed: {}}"), 0o644))
 	return &program{name: "mpshare-dra", account: "mpshare-dra", args: []string{"node", "-node=testnode"}},
 		&program{name: "mpshare-webhook", account: "mpshare-webhook", args: []string{
-			"webhook", "-config=" + config, "-address=" + address + ":9443",
+			"webhook", "-config=" + webhookConfig, "-address=" + address + ":9443",
 			"-secret=mpshare-webhook", "-lease=mpshare-webhook", "-namespace=mpshare", "-configuration=mpshare-mpshare-webhook",
 		}}
 }
