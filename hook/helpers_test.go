@@ -16,6 +16,7 @@ import (
 	specs "tags.cncf.io/container-device-interface/specs-go"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/refusal"
 )
@@ -25,7 +26,7 @@ var testID = strings.Repeat("ab", 32)
 func testGrant() *edits.Grant {
 	return &edits.Grant{Devices: []string{"nvidia.com/gpu=GPU-a"}, Edits: specs.ContainerEdits{
 		Env:    []string{"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT=0=4096M", "NVIDIA_VISIBLE_DEVICES=void"},
-		Mounts: edits.Mounts([]edits.Pool{{PipeDir: "/pool/pipe", ShmDir: "/pool/shm"}}),
+		Mounts: edits.Mounts(booking.Share{}, []edits.Pool{{PipeDir: "/pool/pipe", ShmDir: "/pool/shm"}}),
 		Hooks:  []*specs.Hook{edits.Gate{Socket: "/sock", Holder: "key", GPUs: []string{"GPU-a"}}.Hook("/bin/mpshare-hook")},
 	}}
 }

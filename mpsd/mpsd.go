@@ -23,8 +23,10 @@ import (
 	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/cdispec"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
+	"mpshare.dev/mpshare/mpsd/internal/guardian"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/metrics"
+	"mpshare.dev/mpshare/mpsd/internal/mps"
 	"mpshare.dev/mpshare/mpsd/internal/shares"
 	"mpshare.dev/mpshare/mpsd/internal/watchdog"
 )
@@ -54,6 +56,7 @@ type daemon struct {
 	fleet    *fleet.Fleet
 	shares   *shares.Registry
 	watchdog *watchdog.Watchdog
+	guardian *guardian.Supervisor
 	metrics  *metrics.Metrics
 	plugins  sessions
 	reports  *reports
@@ -101,6 +104,7 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	parts.Go(func() { d.serveSocket(running, socket) })
 	parts.Go(func() { d.serveProbes(running, options.MetricsAddress) })
 	parts.Go(func() { d.repairState(running) })
+	parts.Go(func() { d.guardian.Run(running) })
 	// Ready means that the socket answers, even with no GPU, so that no boot waits for one.
 	parts.Go(func() { service.NotifySystemd(running, func() bool { return d.livenessFailure() == nil }) })
 	go d.watchdog.Run(running) // Not waited for: it may be stuck in a driver that hangs.
@@ -120,6 +124,7 @@ func Run(ctx context.Context, options Options, log logrus.FieldLogger) error {
 	if errors.Is(err, fleet.ErrNewProcess) && ctx.Err() == nil {
 		log.Info("starting again, to let go of the driver")
 		d.saveConfig()
+		mps.RemoveCgroups() // The guardian was in them.
 		return socket.reexec()
 	}
 	return nil
@@ -170,8 +175,13 @@ func assemble(ctx context.Context, cfg config.Config, store ledger.Ledger, optio
 	}
 	d.metrics = metrics.New(d.status)
 	d.reports = openReports(store, log, d.metrics.NewUngrantedCounter())
+	d.guardian = guardian.New(guardian.Options{
+		Hold: cfg.GuardianHold(), StateDir: options.StateDir, Log: log,
+		GPUs: func() []string { return d.fleet.View().Pooled() }, Detach: mps.Detach,
+	})
 	d.watchdog = watchdog.New(watchdog.Options{
 		Enforcement: cfg.Enforcement, Hardware: d.fleet, Bookings: d.shares, Log: log, OnKill: d.metrics.Killed,
+		Guardian: d.guardian, GuardianHold: cfg.GuardianHold(),
 	})
 	return d, nil
 }

@@ -28,6 +28,12 @@ func (d *daemon) status() api.Status {
 	}
 	fatal, findings := d.findings(view)
 	status.Findings, status.Ungranted = findings, d.reports.latest()
+	if spread := faultSpread(report.Kills); spread != nil {
+		status.Findings = append(status.Findings, spread)
+	}
+	if state := d.guardian.State(); state.PID != 0 {
+		status.Guardian = api.GuardianStatus{PID: state.PID, Clients: state.Clients}
+	}
 	if view.Shm.SizeBytes > 0 {
 		status.SharedShm = &api.Shm{UsedMiB: size.MiB(view.Shm.UsedBytes >> 20), SizeMiB: size.MiB(view.Shm.SizeBytes >> 20)}
 	}
@@ -60,7 +66,7 @@ func (d *daemon) status() api.Status {
 	})
 	for _, h := range holders {
 		for _, share := range h.Shares {
-			status.Shares = append(status.Shares, shareStatus(h, share, report))
+			status.Shares = append(status.Shares, shareStatus(view, h, share, report))
 		}
 	}
 	return status
@@ -117,7 +123,7 @@ func gpuStatus(now booking.GPU, g fleet.GPU, report watchdog.Report) api.GPUStat
 	return status
 }
 
-func shareStatus(h ledger.Holder, share booking.Share, report watchdog.Report) api.ShareStatus {
+func shareStatus(view *fleet.View, h ledger.Holder, share booking.Share, report watchdog.Report) api.ShareStatus {
 	id := watchdog.ShareID{Holder: h.Key(), Name: share.Name}
 	status := api.ShareStatus{
 		Kind: h.Kind, ID: h.ID, Namespace: h.Namespace, Pod: h.Name, Claim: h.Claim, Container: share.Name, GPUs: share.UUIDs(),
@@ -128,6 +134,16 @@ func shareStatus(h ledger.Holder, share booking.Share, report watchdog.Report) a
 		status.Slices = append(status.Slices, api.SliceStatus{
 			UUID: slice.UUID, BookedMiB: slice.Memory, UsedMiB: used(report, slice.UUID, watchdog.In(id)),
 		})
+	}
+	for _, server := range fleet.ServersOf(h.Key(), share) {
+		if pool := view.Servers[server.Name]; pool != nil {
+			state := pool.State()
+			own := poolStatus(pool, state)
+			if state.Starting() {
+				own.Fault = nil
+			}
+			status.Servers = append(status.Servers, own)
+		}
 	}
 	for _, c := range h.Containers {
 		if c.Share == share.Name {

@@ -35,7 +35,7 @@ groups:
           description: '`mpshare doctor` there gives its cause and its remedy.'
 
       - alert: MpshareWarning
-        expr: mpshare_problem{code=~"compute-mode-reset|shared-shm-full", severity="warning"} == 1
+        expr: mpshare_problem{code=~"compute-mode-reset|shared-shm-full|guardian-down", severity="warning"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:

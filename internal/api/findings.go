@@ -37,9 +37,24 @@ func (s Status) AllFindings() (all []Finding) {
 			all = append(all, Finding{Problem: pool.Fault, Pool: pool.Name})
 		}
 	}
+	all = append(all, s.OwnServerFindings()...)
 	for _, gpu := range s.GPUs {
 		for _, p := range gpu.Findings {
 			all = append(all, Finding{Problem: p, GPU: strconv.Itoa(gpu.Index)})
+		}
+	}
+	return all
+}
+
+// OwnServerFindings lists the problems of the shares' own servers. Each is a warning, as the node still gives shares.
+func (s Status) OwnServerFindings() (all []Finding) {
+	for _, share := range s.Shares {
+		for _, server := range share.Servers {
+			if server.Fault != nil {
+				own := server.Fault.About("the server of " + share.Holder().String())
+				own.Severity = problem.Warning
+				all = append(all, Finding{Problem: own, Pool: server.Name})
+			}
 		}
 	}
 	return all

@@ -30,11 +30,13 @@ type Status struct {
 	// Drained means that the whole node is drained, or being drained.
 	Drained bool `json:"drained"`
 	// DrainedFor is the cause of an automatic drain, if there is one.
-	DrainedFor string        `json:"drainedFor,omitempty"`
-	Plugin     PluginStatus  `json:"plugin"`
-	GPUs       []GPUStatus   `json:"gpus"`
-	Pools      []PoolStatus  `json:"pools"`
-	Shares     []ShareStatus `json:"shares"`
+	DrainedFor string       `json:"drainedFor,omitempty"`
+	Plugin     PluginStatus `json:"plugin"`
+	// Guardian is absent while none runs.
+	Guardian GuardianStatus `json:"guardian,omitzero"`
+	GPUs     []GPUStatus    `json:"gpus"`
+	Pools    []PoolStatus   `json:"pools"`
+	Shares   []ShareStatus  `json:"shares"`
 	// Ended lists the latest processes that mpsd killed, oldest first.
 	Ended []KillEvent `json:"ended"`
 	// Ungranted lists the latest containers that asked for a share and started without one, oldest first.
@@ -52,6 +54,12 @@ type Shm struct {
 type PluginStatus struct {
 	Connected bool    `json:"connected"`
 	Runtime   Runtime `json:"runtime,omitzero"`
+}
+
+// GuardianStatus is the process that keeps dead clients' descriptors open.
+type GuardianStatus struct {
+	PID     int `json:"pid"`
+	Clients int `json:"clients"`
 }
 
 // GPUStatus is one GPU.
@@ -159,6 +167,8 @@ const (
 	CauseFault   Cause = "fault"
 	CauseDrain   Cause = "drain"
 	CauseBypass  Cause = "bypass"
+	// CauseClients is for an MPS client that has taken the slot of a share that has none yet.
+	CauseClients Cause = "clients"
 )
 
 // KillEvent records a process that mpsd killed.
@@ -168,6 +178,8 @@ type KillEvent struct {
 	Holder    Holder    `json:"holder,omitzero"`
 	Container string    `json:"container,omitempty"`
 	PID       int       `json:"pid"`
+	// After is the holder whose client died just before a fault, if one did.
+	After Holder `json:"after,omitzero"`
 	// Message is the line that went to the container's log.
 	Message string `json:"message"`
 }

@@ -30,6 +30,16 @@ func (c Container) CanTakeGrant(name string) error {
 	return nil
 }
 
+// CanTakeOwnServer is CanTakeGrant for the further mount of a share that has its own server.
+func (c Container) CanTakeOwnServer(name string) error {
+	if mount := c.mountAt("/tmp"); mount.ReadOnly {
+		return refusal.New(refusal.InvalidRequest,
+			"container %q has a read-only volume at /tmp, so its own MPS server can't be mounted at %s; make it writable or move it",
+			name, DefaultPipePath)
+	}
+	return nil
+}
+
 // otherGPUClaim returns the sign that another plugin gave the container a GPU, if there is one.
 func (c Container) otherGPUClaim() string {
 	if len(c.Claims) > 0 {

@@ -58,7 +58,7 @@ func Describe(spec *oci.Spec, cdiNames ...string) Container {
 		if device, ok := strings.CutPrefix(destination, volumeClaims); ok && device != "void" {
 			c.Claims = append(c.Claims, device)
 		}
-		if destination == ShmPath || destination == "/run" || strings.HasPrefix(destination+"/", PipeRoot+"/") {
+		if slices.Contains([]string{ShmPath, "/run", "/tmp", DefaultPipePath}, destination) || strings.HasPrefix(destination+"/", PipeRoot+"/") {
 			c.Mounts = append(c.Mounts, Mount{mount.Source, destination, slices.Contains(mount.Options, "ro")})
 		}
 	}

@@ -41,7 +41,7 @@ func TestVariablesOfUnlikeGPUs(t *testing.T) {
 }
 
 func TestAFinalSpecMustCarryItsGrant(t *testing.T) {
-	grant := cdi.ContainerEdits{Env: Env(halfAnL4, gpus, false), Mounts: Mounts([]Pool{{PipeDir: "/pipe", ShmDir: "/shm"}})}
+	grant := cdi.ContainerEdits{Env: Env(halfAnL4, gpus, false), Mounts: Mounts(halfAnL4, []Pool{{PipeDir: "/pipe", ShmDir: "/shm"}})}
 	cover := func(destination string) func(*oci.Spec) {
 		return func(s *oci.Spec) { s.Mounts = append(s.Mounts, oci.Mount{Source: "/volume", Destination: destination}) }
 	}

@@ -39,6 +39,8 @@ const (
 const (
 	PipeRoot = "/run/nvidia-mps"
 	ShmPath  = "/dev/shm"
+	// DefaultPipePath is where CUDA looks when it has no variable.
+	DefaultPipePath = "/tmp/nvidia-mps"
 )
 
 // Grant is all that a container gets for its share.
@@ -60,6 +62,7 @@ type Pool struct {
 // Env returns a share's variables as NAME=VALUE. The share's GPUs must be among gpus.
 func Env(share booking.Share, gpus []booking.GPU, privileged bool) []string {
 	var limits []string
+	var largest size.MiB
 	thousandths := 1000
 	for i, slice := range share.Slices {
 		gpu := gpus[slices.IndexFunc(gpus, func(gpu booking.GPU) bool { return gpu.UUID == slice.UUID })].GPU
@@ -68,7 +71,10 @@ func Env(share booking.Share, gpus []booking.GPU, privileged bool) []string {
 		if i == 0 || !gpu.IsMIG() {
 			limits = append(limits, fmt.Sprintf("%d=%dM", i, int64(limit)))
 		}
-		thousandths = min(thousandths, allocatableThousandths(gpu, share.Ceiling, limit))
+		largest, thousandths = max(largest, limit), min(thousandths, allocatableThousandths(gpu, share.Ceiling, limit))
+	}
+	if share.OwnServer { // Its daemon has each GPU's limit, which this can't lift, whichever GPUs a process sees.
+		limits = []string{fmt.Sprintf("0=%dM", int64(largest))}
 	}
 	priority := "0"
 	if share.LowPriority {
@@ -83,7 +89,7 @@ func Env(share booking.Share, gpus []booking.GPU, privileged bool) []string {
 		envNvidiaDevices + "=void",
 		envDeviceOrder + "=PCI_BUS_ID",
 		envGrantedGPUs + "=" + uuids,
-		envGrantedMemory + "=" + strconv.FormatInt(int64(share.LeastMemory()), 10),
+		envGrantedMemory + "=" + strconv.FormatInt(int64(share.LeastMemory()-share.ServerOverhead()), 10),
 		fmt.Sprintf("%s=%d.%03d", envGrantedFraction, thousandths/1000, thousandths%1000),
 	}
 	if privileged { // It has every GPU's device node.
@@ -100,10 +106,13 @@ func allocatableThousandths(gpu node.GPU, ceiling int, limit size.MiB) int {
 }
 
 // Mounts returns the mounts that connect a container to its pools, given in the share's order.
-func Mounts(pools []Pool) []*cdi.Mount {
+func Mounts(share booking.Share, pools []Pool) []*cdi.Mount {
 	var mounts []*cdi.Mount
 	for i, pool := range pools {
 		mounts = append(mounts, bind(pool.PipeDir, pipePath(i), "ro"))
+	}
+	if share.OwnServer {
+		mounts = append(mounts, bind(pools[0].PipeDir, DefaultPipePath, "ro"))
 	}
 	if shm := pools[0].ShmDir; shm != "" {
 		mounts = append(mounts, bind(shm, ShmPath, "rw"))

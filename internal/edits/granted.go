@@ -17,14 +17,16 @@ func (c Container) GrantedShare(uuids []string) (share booking.Share, ok bool) {
 		return values[len(values)-1]
 	}
 	limits := strings.Split(last(envMemoryLimit), ",")
+	pipes := c.mountAt(pipePath(0)).Source
+	share.OwnServer = pipes != "" && c.mountAt(DefaultPipePath).Source == pipes
 	for i, uuid := range uuids {
 		var device int
 		var memory size.MiB
-		// MIG devices have one limit in common.
+		// MIG devices have one limit in common, and so have the GPUs of a share's own server.
 		if _, err := fmt.Sscanf(limits[min(i, len(limits)-1)], "%d=%dM", &device, &memory); err != nil || memory <= 0 {
 			return share, false
 		}
-		share.Slices = append(share.Slices, booking.Slice{UUID: uuid, Memory: memory})
+		share.Slices = append(share.Slices, booking.Slice{UUID: uuid, Memory: memory + share.ServerOverhead()})
 	}
 	ceiling, err := strconv.Atoi(last(envCeiling))
 	share.Ceiling, share.LowPriority = ceiling, last(envPriority) == "1"

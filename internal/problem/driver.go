@@ -23,6 +23,15 @@ var (
 	MPSServerStuck  = Kind{"mps-server-stuck", Failure, "check that `nvidia-smi` answers"}
 	MPSServerFault  = Kind{"mps-server-fault", Failure,
 		"mpsd ends those clients; if the fault stays, run `mpshare drain --force`, then `mpshare drain --undo`"}
-	SharedShmFull = Kind{"shared-shm-full", Failure, "remove files there, or stop the pods that own them; driver 580 needs no shared /dev/shm"}
-	MPSNotReady   = Kind{"mps-not-ready", Failure, seeLog}
+	MPSServerWedged = Kind{"mps-server-wedged", Failure, "mpsd ends its clients and replaces it; if it happens again, look for Xids in `dmesg`"}
+	SharedShmFull   = Kind{"shared-shm-full", Failure, "remove files there, or stop the pods that own them; driver 580 needs no shared /dev/shm"}
+	MPSNotReady     = Kind{"mps-not-ready", Failure, seeLog}
+)
+
+// The problems that let one client's death harm others.
+var (
+	GuardianUnsupported = Kind{"guardian-unsupported", Warning,
+		"a client that dies in mid-kernel can fault its neighbours; use Linux 5.6 or later, or accept it with guardianHold: 0s"}
+	GuardianDown = Kind{"guardian-down", Warning, "a client that dies in mid-kernel can fault its neighbours; " + seeLog}
+	FaultSpread  = Kind{"fault-spread", Warning, "give that share `mpshare.dev/isolation: server`, so that its faults reach no other"}
 )

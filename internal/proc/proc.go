@@ -65,7 +65,7 @@ func Find(pid int) (Info, error) {
 	return Info{ID: ID{PID: pid, Start: stat.Starttime}, Name: stat.Comm, Parent: stat.PPID, Session: stat.Session}, nil
 }
 
-// All lists the live processes.
+// All lists the live processes, but for those that are stuck.
 func All() ([]Info, error) {
 	all, err := procfs.AllProcs()
 	if err != nil {
@@ -73,7 +73,7 @@ func All() ([]Info, error) {
 	}
 	var live []Info
 	for _, p := range all {
-		if info, err := Find(p.PID); err == nil {
+		if info, err := Lookup(p.PID); err == nil {
 			live = append(live, info)
 		}
 	}

@@ -140,3 +140,37 @@ func TestWhatATenantCanDo(t *testing.T) {
 		daemon.Result()
 	})
 }
+
+// These are the commands and replies with which mpsd sets up a share's own daemon, beside others.
+func TestDaemonsKeepTheirOwnLimits(t *testing.T) {
+	forEach(t, func(s subject) {
+		var daemons []sandbox.MPS
+		for i := range 3 {
+			own := subject{s.Box.MPS(fmt.Sprint("/run/own-", i)).With("CUDA_VISIBLE_DEVICES="), s.branch}
+			own = subject{own.With("PATH=" + s.Mkdir(fmt.Sprint("/usr/stand-in-", i), 0o755) + ":" + sandbox.SystemPath), s.branch}
+			own.Write(fmt.Sprintf("/usr/stand-in-%d/nvidia-cuda-mps-server", i), "#!/bin/sh\nexec sleep 600\n")
+			own.Foreground()
+			const setAndGet = "set_default_device_pinned_mem_limit %d %dM\nget_default_device_pinned_mem_limit %[1]d"
+			requireReplies(own.MPS, []exchange{
+				{"set_default_active_thread_percentage 100", "100.0\n"},
+				{fmt.Sprint("set_default_active_thread_percentage ", i+1), fmt.Sprintf("%d.0\n", i+1)},
+				{fmt.Sprintf(setAndGet, 0, 4016+i), fmt.Sprintf("%dM\n", 4016+i)},
+				{fmt.Sprintf(setAndGet, 1, 142947), "142947M\n"},
+				{fmt.Sprintf(setAndGet, 7, 139264), "136G\n"},
+				{fmt.Sprint("start_server -uid ", tenant+i), ""},
+			})
+			daemons = append(daemons, own.MPS)
+		}
+		servers := map[int]bool{}
+		for i, daemon := range daemons {
+			require.Equal(s, fmt.Sprintf("%dM\n", 4016+i), daemon.Ask("get_default_device_pinned_mem_limit 0"))
+			servers[daemon.Server()] = true
+		}
+		require.Len(s, servers, len(daemons))
+
+		first := daemons[0].Server()
+		require.Empty(s, daemons[0].Ask(fmt.Sprintf("shutdown_server %d -f", first)))
+		s.Until("that server has ended", func() bool { return !sandbox.Alive(first) })
+		require.True(s, sandbox.Alive(daemons[1].Server()))
+	})
+}

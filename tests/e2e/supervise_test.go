@@ -75,14 +75,17 @@ func TestServerThatCannotStartIsExplained(t *testing.T) {
 
 func TestFaultEndsOnlyTheAffectedClients(t *testing.T) {
 	onNode(t, harness.Options{GPUs: "l4x4"}, func(t *testing.T, n *harness.Node) {
-		busy := runClient(askingPod(n, "busy", "fraction=0.5"), "1Gi", "--busy", "--ignore-term")
+		busy := runClient(askingPod(n, "busy", "fraction=0.5"), "1Gi", "--endless", "--ignore-term")
 		neighbour := runClient(askingPod(n, "neighbour", "fraction=0.5"), "1Gi")
 		elsewhere := runClient(askingPod(n, "elsewhere", "fraction=0.5"), "1Gi")
 		require.NotEqual(t, grantedGPUs(busy), grantedGPUs(elsewhere))
 
+		n.AwaitGuarded(busy.PID())
 		busy.Pod.Remove()
-		assert.Contains(t, neighbour.Wait().Stdout, "killed in the middle of a kernel")
-		assert.Contains(t, n.Log(harness.MPSD), "killed in the middle of a kernel")
+		const cause = `process "gpu-client" of pod default/busy died just before it`
+		assert.Contains(t, neighbour.Wait().Stdout, cause)
+		assert.Contains(t, n.Log(harness.MPSD), "of pod default/busy died just before it")
+		assert.Regexp(t, "(?s)default/busy had died.*isolation: server", awaitDiagnosis(n, 0, "fault-spread"))
 		n.AwaitReady()
 		askingPod(n, "next", "fraction=0.5").RunEventually(harness.Container{}).Must("gpu-client")
 		requireUninterrupted(t, n, elsewhere)

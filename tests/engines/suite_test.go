@@ -55,6 +55,8 @@ func TestEachFrontEnd(t *testing.T) {
 			test func(*testing.T, *harness.Node, engine)
 		}{
 			{"the grant binds, also after a restart", testGrant},
+			{"a server of its own has the limits", testOwnServer},
+			{"removing a busy client harms no neighbour", testBusyKill},
 			{"a refusal is mpsd's line", testRefusals},
 			{"an exit frees the share", testExit},
 			{"a failed start frees the share", testFailedStart},

@@ -67,7 +67,7 @@ func TestNVMLListsProcesses(t *testing.T) {
 		require.Equal(r, only(client.Pid, 1201*mib), must(card.GetMPSComputeRunningProcesses()))
 		require.Equal(r, only(vulkan.Pid, 175*mib), must(card.GetGraphicsRunningProcesses()))
 		require.EqualValues(r, 1442*mib, must(card.GetMemoryInfo_v2()).Used)
-		require.EqualValues(r, 99, must(card.GetUtilizationRates()).Gpu)
+		r.Until("its work shows", func() bool { return must(card.GetUtilizationRates()).Gpu == 99 })
 
 		r.gpusim("fault process-memory-unknown")
 		require.Equal(r, only(client.Pid, math.MaxUint64), must(card.GetMPSComputeRunningProcesses()))

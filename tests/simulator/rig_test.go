@@ -100,3 +100,10 @@ func must[T any](value T, code nvml.Return) T {
 }
 
 func codeOf[T any](_ T, code nvml.Return) nvml.Return { return code }
+
+func orPanic[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

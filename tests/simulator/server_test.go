@@ -4,12 +4,15 @@ package simulator_test
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
+	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/tests/simulator/sandbox"
 )
 
@@ -61,6 +64,58 @@ func TestKillingABusyClientFaultsItsGPU(t *testing.T) {
 		r.runs("", "mps=true")
 		require.False(r, elsewhere.Ended())
 	})
+}
+
+func TestAClientLastsAsLongAsItsDescriptors(t *testing.T) {
+	on(t, "t4", func(r rig) {
+		r.Foreground()
+		for _, tc := range []struct {
+			flag, copied string
+			faults       int
+		}{{"--busy", ".", 0}, {"--endless", ".", 1}, {"--busy", "^/dev/", 2}, {"--busy", "^socket", 3}} {
+			client := r.holds("--alloc 1Gi " + tc.flag)
+			release := copyDescriptors(r, client.Pid, tc.copied)
+			client.End(syscall.SIGKILL)
+			if tc.copied == "." {
+				require.True(r, r.status().GPUs[0].Processes[1].Dead)
+				require.Equal(r, fmt.Sprintf("Invalid process %d!\n1\n", client.Pid), r.Ask(fmt.Sprint("terminate_client ", r.Server(), " ", client.Pid)))
+			}
+			if tc.faults == 0 {
+				card := r.card(0)
+				r.Until("its work shows", func() bool { return must(card.GetUtilizationRates()).Gpu > 0 })
+				r.Until("its work has finished", func() bool { return must(card.GetUtilizationRates()).Gpu == 0 })
+			}
+			if tc.copied == "." {
+				release()
+			}
+			require.Equal(r, tc.faults, r.status().ServerFaults, tc)
+			require.Len(r, r.status().GPUs[0].Processes, 1)
+		}
+	})
+}
+
+// copyDescriptors copies those whose links match, but for the standard three and the connection that stands for the driver's calls.
+func copyDescriptors(r rig, pid int, pattern string) (release func()) {
+	handle, err := orPanic(proc.Find(pid)).Open()
+	require.NoError(r, err)
+	defer handle.Close()
+	var copies []int
+	for fd, link := range orPanic(handle.Descriptors()) {
+		if fd <= 2 || !regexp.MustCompile(pattern).MatchString(link) {
+			continue
+		}
+		copied := orPanic(handle.Copy(fd))
+		if kind, _ := unix.GetsockoptInt(copied, unix.SOL_SOCKET, unix.SO_TYPE); kind == unix.SOCK_STREAM {
+			require.NoError(r, unix.Close(copied))
+		} else {
+			copies = append(copies, copied)
+		}
+	}
+	return func() {
+		for _, fd := range copies {
+			require.NoError(r, unix.Close(fd))
+		}
+	}
 }
 
 func TestTerminateClientIsSafe(t *testing.T) {

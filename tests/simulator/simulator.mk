@@ -4,7 +4,7 @@ SIM_SRC := tests/simulator
 SIM_OUT := bin/simulator
 SIM_CC := gcc -std=gnu11 -O2 -s -Wall -Wextra -D_GNU_SOURCE
 SIM_CHANNEL := $(SIM_SRC)/c/channel.c $(wildcard $(SIM_SRC)/c/*.h) $(SIM_SRC)/simulator.mk
-SIM_GO := $(shell find $(SIM_SRC) internal/node internal/size -name '*.go' ! -name '*_test.go') go.mod
+SIM_GO := $(shell find $(SIM_SRC) internal/node internal/proc internal/size -name '*.go' ! -name '*_test.go') go.mod
 
 # A running test may be using the old output, so each is written aside and renamed.
 sim_atomic = mkdir -p $(@D) && $(1) -o $@.$$$$ $(2) && mv -f $@.$$$$ $@

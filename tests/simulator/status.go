@@ -8,6 +8,8 @@ type Status struct {
 	GPUs    []GPU    `json:"gpus"`
 	Holders []Holder `json:"holders"`
 	Faults  []Fault  `json:"faults"`
+	// ServerFaults counts the fatal faults that servers have had.
+	ServerFaults int `json:"serverFaults"`
 }
 
 // GPU is an entry of the node file.
@@ -27,6 +29,8 @@ type Process struct {
 	MemoryMiB int64  `json:"memoryMiB"`
 	// Server is the pid of an MPS client's server.
 	Server int `json:"server,omitempty"`
+	// Dead means that the process has ended, and another keeps its descriptors open.
+	Dead bool `json:"dead,omitempty"`
 }
 
 // Holder is a process that keeps the driver from being unloaded.

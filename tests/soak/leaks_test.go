@@ -31,13 +31,16 @@ func resourcesOf(t *testing.T, pid int) resources {
 	return resources{pid, descriptors, status.RssAnon >> 10}
 }
 
+// idleProcesses are one daemon, its server and the guardian.
+var idleProcesses = map[string]int{"nvidia-cuda-mps": 2, "mpsd-guardian": 1}
+
 // remainingProcesses counts, zombies included, the processes that mpshare starts or that hold a share.
 func remainingProcesses() map[string]int {
 	counts := map[string]int{}
 	all, _ := procfs.AllProcs()
 	for _, process := range all {
 		switch name, _ := process.Comm(); name {
-		case "nvidia-cuda-mps", "mpshare-hook", "mpshare", "mpshare-keeper", "gpu-client":
+		case "nvidia-cuda-mps", "mpshare-hook", "mpshare", "mpshare-keeper", "gpu-client", "mpsd-guardian", "mpsd-canary":
 			counts[name]++
 		}
 	}

@@ -20,7 +20,7 @@ const overrunnerMiB = 1024
 const workerPool = `
 for worker in 1 2 3 4; do
 	while :; do
-		case $(gpu-client --alloc 600Mi --hold 10m 2>&1) in allocated=*) ;; *) sleep 0.3 ;; esac
+		case $(gpu-client --busy --alloc 600Mi --hold 10m 2>&1) in allocated=*) ;; *) sleep 0.3 ;; esac
 	done &
 done
 wait`

@@ -43,10 +43,17 @@ func (s *soak) saysReady(ctx context.Context) bool {
 // trackReadiness keeps in since the time from which the node has said that it is ready, or ongoing while it doesn't.
 func (s *soak) trackReadiness(ctx context.Context, since *atomic.Int64) {
 	for wait.Sleep(ctx, 250*time.Millisecond) {
-		if s.saysReady(ctx) {
-			since.CompareAndSwap(int64(ongoing), int64(uptime()))
-		} else {
+		asked := uptime()
+		if !s.saysReady(ctx) {
 			since.Store(int64(ongoing))
+			continue
+		}
+		since.CompareAndSwap(int64(ongoing), int64(uptime()))
+		// A probe would only wait at its gate until this fault was lifted, and then pass.
+		for _, outage := range s.outages.between(uptime(), ongoing, nvmlBroken(probeGPU)) {
+			if asked-outage.from > readyFor && !s.t.Failed() {
+				s.fail(asked, "the node says that it is ready, %s into %s", asked-outage.from, outage.fault)
+			}
 		}
 	}
 }

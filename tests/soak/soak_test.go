@@ -213,7 +213,7 @@ func (s *soak) checkIdle() map[harness.Daemon]resources {
 			left, _ := filepath.Glob(pattern)
 			assert.Empty(c, left)
 		}
-		assert.Equal(c, map[string]int{"nvidia-cuda-mps": 2}, remainingProcesses(), "one daemon and its server")
+		assert.Equal(c, idleProcesses, remainingProcesses())
 	})
 	s.n.AwaitReady()
 	s.n.RunPod(harness.Pod{Annotations: harness.Ask("fraction=1", "gpus=all")}).RunEventually(harness.Container{}).Pod.Remove()

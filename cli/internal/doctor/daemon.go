@@ -74,8 +74,8 @@ func checkMPSD(f *facts) outcome {
 	if f.status.Version != version.Version {
 		summary += "; this CLI is " + version.Version
 	}
-	// The config check has the file as it is now.
-	return verdict(slices.DeleteFunc(slices.Clone(f.status.Findings), isConfigInvalid), summary)
+	inOtherCheck := func(p *problem.Problem) bool { return isConfigInvalid(p) || isAboutNeighbours(p) }
+	return verdict(slices.DeleteFunc(slices.Clone(f.status.Findings), inOtherCheck), summary)
 }
 
 // checkPIDNamespace takes the runtime's namespace for the host's, as a node can itself be a container.

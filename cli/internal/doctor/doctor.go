@@ -67,6 +67,7 @@ var checks = []check{
 	{"gpus", checkGPUs, []string{"driver"}},
 	{"mps-server", checkServers, []string{"driver", "mps-programs"}},
 	{"compute-mode", checkComputeMode, []string{"driver"}},
+	{"neighbours", checkNeighbours, []string{"driver"}},
 	{"cdi", checkCDI, []string{"driver"}},
 	{"containerd", checkContainerd, nil},
 	{"nri-plugin", checkPlugin, []string{"containerd"}},

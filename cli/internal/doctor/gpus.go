@@ -128,5 +128,10 @@ func checkComputeMode(f *facts) outcome {
 		return skipped("no whole card is in a pool")
 	}
 	findings := f.gpuFindings(problem.ComputeMode, problem.ComputeModeReset)
-	return verdict(findings, "EXCLUSIVE_PROCESS on "+spelling.Count(len(gpus), "GPU"))
+	exclusive := slices.DeleteFunc(slices.Clone(gpus), func(gpu api.GPUStatus) bool { return !gpu.Exclusive })
+	summary := "EXCLUSIVE_PROCESS on " + spelling.Count(len(exclusive), "GPU")
+	if lifted := len(gpus) - len(exclusive); lifted > 0 {
+		summary += fmt.Sprintf(", and lifted on %d for shares that have their own servers", lifted)
+	}
+	return verdict(findings, summary)
 }

@@ -113,7 +113,7 @@ func (f *facts) trialCommand(dir string) (*exec.Cmd, error) {
 		return nil, errors.New("mpsd is neither beside mpshare nor on PATH")
 	}
 	settings := map[string]any{
-		"exclusiveMode": false, "driverRoot": f.config.DriverRoot, "pools": f.config.Pools,
+		"exclusiveMode": false, "guardianHold": "0s", "driverRoot": f.config.DriverRoot, "pools": f.config.Pools,
 		"multiUser": f.config.MultiUser, "sharedShm": f.config.SharedShm,
 	}
 	if gpus := f.config.GPUs; gpus.Only != nil {

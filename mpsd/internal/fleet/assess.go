@@ -80,7 +80,7 @@ func (f *Fleet) checkIdle(uuid string) *problem.Problem {
 	for _, process := range processes {
 		if process.Compute || process.Client {
 			who := fmt.Sprint("pid ", process.PID)
-			if info, err := proc.Find(process.PID); err == nil {
+			if info, err := proc.Lookup(process.PID); err == nil {
 				who += fmt.Sprintf(", %q", info.Name)
 			}
 			return problem.GPUInUse.New("other CUDA processes are using it (%s)", who)

@@ -112,6 +112,9 @@ type fakeBookings struct {
 func (b *fakeBookings) Booked(uuid string) bool { return slices.Contains(b.gpus, uuid) }
 func (*fakeBookings) Oldest() (time.Time, bool) { return time.Time{}, true }
 
+func (*fakeBookings) Servers() ([]Server, bool)            { return nil, true }
+func (*fakeBookings) UnlessBooked(_ string, remove func()) { remove() }
+
 func (b *fakeBookings) InUse(uuids []string) bool {
 	if b.onInUse != nil {
 		defer b.onInUse()
@@ -121,6 +124,8 @@ func (b *fakeBookings) InUse(uuids []string) bool {
 
 // fakeMonitor has the GPUs that have never been measured, and why.
 type fakeMonitor map[string]error
+
+func (fakeMonitor) ServerOf(string, int) string { return "" }
 
 func (m fakeMonitor) Measured(uuid string) (time.Time, error) {
 	if err, failing := m[uuid]; failing {

@@ -53,6 +53,10 @@ type Bookings interface {
 	InUse(uuids []string) bool
 	// Oldest says when the oldest holder began, and whether there is one.
 	Oldest() (time.Time, bool)
+	// Servers returns the own servers of the shares that are known, and whether all shares are.
+	Servers() (servers []Server, complete bool)
+	// UnlessBooked calls remove if no share has, or may have, this server. None is booked meanwhile.
+	UnlessBooked(server string, remove func())
 }
 
 // Fleet is the node's GPUs.
@@ -74,8 +78,12 @@ type Fleet struct {
 	// The rest belong to Run.
 	library *gpu.Library
 	// found are an earlier mpsd's daemons, until the driver is there to adopt them with.
-	found []mps.Found
-	pools []*mps.Pool
+	found, foundServers []mps.Found
+	pools               []*mps.Pool
+	servers             map[string]*ownPool
+	// isolated has the GPUs on which a container wants a server of its own.
+	isolated map[string]bool
+	monitor  Monitor
 	// restored means that the pools in the record have been started again where they are needed.
 	restored bool
 	modes    map[string]modeState
@@ -85,7 +93,7 @@ type Fleet struct {
 
 // New reads what an earlier mpsd left.
 func New(ctx context.Context, options Options) (*Fleet, error) {
-	f := &Fleet{Options: options, load: gpu.Load, trigger: wait.NewTrigger(), modes: map[string]modeState{}}
+	f := &Fleet{Options: options, load: gpu.Load, trigger: wait.NewTrigger(), modes: map[string]modeState{}, servers: map[string]*ownPool{}}
 	var err error
 	f.saved.Node, err = f.Ledger.Node()
 	if errors.Is(err, ledger.ErrNewer) {
@@ -96,6 +104,9 @@ func New(ctx context.Context, options Options) (*Fleet, error) {
 	if f.found, err = mps.Find(ctx, f.poolsDir()); err != nil {
 		return nil, err
 	}
+	if f.foundServers, err = mps.Find(ctx, f.serversDir()); err != nil {
+		return nil, err
+	}
 	f.reconciledAt.Store(time.Now().UnixNano())
 	starting := refusal.New(refusal.NotReady, "mpsd is starting")
 	f.store(View{Starting: true, Problem: starting})
@@ -103,7 +114,7 @@ func New(ctx context.Context, options Options) (*Fleet, error) {
 }
 
 // Inherited reports whether an earlier mpsd's daemons were running when this one started. Call it before Run.
-func (f *Fleet) Inherited() bool { return len(f.found) > 0 }
+func (f *Fleet) Inherited() bool { return len(f.found)+len(f.foundServers) > 0 }
 
 // View returns the latest view.
 func (f *Fleet) View() *View { return f.view.Load() }
@@ -124,6 +135,9 @@ func (f *Fleet) Run(ctx context.Context, bookings Bookings, monitor Monitor) err
 		for _, pool := range f.View().Pools {
 			pool.Detach()
 		}
+		for _, own := range f.servers {
+			own.Detach()
+		}
 	}()
 	for {
 		err := f.reconcile(ctx, bookings, monitor)
@@ -135,7 +149,10 @@ func (f *Fleet) Run(ctx context.Context, bookings Bookings, monitor Monitor) err
 }
 
 func (f *Fleet) reconcile(ctx context.Context, bookings Bookings, monitor Monitor) error {
-	holdsNothing := func() bool { return len(f.pools) == 0 && len(f.found) == 0 && len(f.record().Modes) == 0 }
+	f.monitor = monitor
+	holdsNothing := func() bool {
+		return len(f.pools)+len(f.found)+len(f.servers)+len(f.foundServers)+len(f.record().Modes) == 0
+	}
 	if f.library == nil && f.record().wholeDrained() && holdsNothing() {
 		f.publishWithoutDriver(nil)
 		return nil
@@ -167,7 +184,9 @@ func (f *Fleet) reconcile(ctx context.Context, bookings Bookings, monitor Monito
 		return nil
 	}
 	gpus := f.assess(ctx, survey, bookings)
+	servers := f.stopFreedServers(ctx, bookings)
 	f.reconcilePools(ctx, gpus, bookings)
+	f.startServers(ctx, servers)
 	f.restoreModes()
 	f.publish(gpus, monitor)
 	mps.SweepShm(f.poolsDir(), bookings.Oldest)
@@ -203,9 +222,12 @@ func (f *Fleet) survey(ctx context.Context) (gpu.Survey, error) {
 		}
 		for _, found := range f.found {
 			f.Log.WithField("pool", found.Name()).Info("adopting a running MPS daemon")
-			f.pools = append(f.pools, found.Adopt(ctx, f.host()))
+			f.pools = append(f.pools, found.Adopt(ctx, f.host("")))
 		}
-		f.found = nil
+		for _, found := range f.foundServers {
+			f.servers[found.Name()] = &ownPool{Pool: found.Adopt(ctx, f.host(found.Name())), inherited: true}
+		}
+		f.found, f.foundServers = nil, nil
 	}
 	survey, err := f.library.Survey(f.record().Seen)
 	if err == nil {

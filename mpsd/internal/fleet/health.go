@@ -17,6 +17,8 @@ const StaleAfter = 5 * time.Second
 type Monitor interface {
 	// Measured says when a GPU's processes were last listed, and why the latest attempt failed, if it did.
 	Measured(uuid string) (time.Time, error)
+	// ServerOf names the own server of a process's share. It is empty for any other process.
+	ServerOf(uuid string, pid int) string
 }
 
 // checkMeasured says why nothing is being enforced on a GPU, or is nil.
@@ -72,9 +74,9 @@ func (f *Fleet) checkNode(view *View) (failure *problem.Problem) {
 }
 
 // hasClients counts a GPU whose processes can't be listed as having some.
-func hasClients(library *gpu.Library, uuids []string) bool {
+func hasClients(library *gpu.Library, uuids []string, isOurs func(uuid string, pid int) bool) bool {
 	return slices.ContainsFunc(uuids, func(uuid string) bool {
 		processes, err := library.Processes(uuid)
-		return err != nil || slices.ContainsFunc(processes, func(p gpu.Process) bool { return p.Client })
+		return err != nil || slices.ContainsFunc(processes, func(p gpu.Process) bool { return p.Client && isOurs(uuid, p.PID) })
 	})
 }

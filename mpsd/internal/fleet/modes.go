@@ -17,8 +17,32 @@ type modeState struct {
 	exclusive bool
 	// failure is why it is not exclusive, though the config wants that.
 	failure error
+	// liftFailure is why it is exclusive, though a share needs a server of its own.
+	liftFailure error
 	// resetAt is when it was last found to have lost the mode.
 	resetAt time.Time
+}
+
+func (f *Fleet) reconcileMode(uuid string) {
+	if f.hasServerOn(uuid) {
+		f.liftExclusive(uuid)
+	} else {
+		f.makeExclusive(uuid)
+	}
+}
+
+// liftExclusive lets a GPU have several servers.
+func (f *Fleet) liftExclusive(uuid string) {
+	var now modeState
+	mode, err := f.library.Mode(uuid)
+	if err != nil && !f.modes[uuid].exclusive {
+		return // A missing figure says nothing of the mode.
+	}
+	if err == nil && mode != gpu.Default {
+		err = f.changeMode(uuid, mode, gpu.Default)
+	}
+	now.exclusive, now.liftFailure = err != nil, err
+	f.modes[uuid] = now
 }
 
 // makeExclusive sets the exclusive mode, and sets it again if something has reset it. MIG devices refuse, and are shared all the same.
@@ -29,12 +53,14 @@ func (f *Fleet) makeExclusive(uuid string) {
 	if err != nil && before.exclusive {
 		return // A missing figure says nothing of the mode.
 	}
-	if err == nil && mode != gpu.Exclusive && f.Config.ExclusiveMode {
+	saved, changed := f.record().Modes[uuid]
+	wasLifted := changed && gpu.Mode(saved) == gpu.Exclusive // The operator had set it.
+	if err == nil && mode != gpu.Exclusive && (f.Config.ExclusiveMode || wasLifted) {
 		if before.exclusive {
 			now.resetAt = time.Now()
 			log.Warn("something has reset the compute mode, so it is set again")
 		}
-		err = f.changeMode(uuid, mode)
+		err = f.changeMode(uuid, mode, gpu.Exclusive)
 		mode = gpu.Exclusive
 	}
 	now.exclusive = err == nil && mode == gpu.Exclusive
@@ -48,15 +74,15 @@ func (f *Fleet) makeExclusive(uuid string) {
 }
 
 // changeMode saves the old mode first, so that a crash between the two steps loses nothing.
-func (f *Fleet) changeMode(uuid string, old gpu.Mode) error {
+func (f *Fleet) changeMode(uuid string, old, mode gpu.Mode) error {
 	if _, saved := f.record().Modes[uuid]; saved { // The mode to put back is the one from before mpshare.
-		return f.library.SetMode(uuid, gpu.Exclusive)
+		return f.library.SetMode(uuid, mode)
 	}
 	err := f.updateRecord(func(r *record) { r.Modes = with(r.Modes, uuid, int(old)) })
 	if err != nil {
 		err = fmt.Errorf("save the old mode: %w", err)
 	} else {
-		err = f.library.SetMode(uuid, gpu.Exclusive)
+		err = f.library.SetMode(uuid, mode)
 	}
 	if err != nil && !errors.Is(err, gpu.ErrHung) { // A call that hangs may yet succeed.
 		f.forgetMode(uuid)

@@ -38,7 +38,7 @@ func (f *Fleet) reconcilePools(ctx context.Context, gpus []GPU, bookings Booking
 		f.start(ctx, spec)
 	}
 	for _, uuid := range f.pooled() {
-		f.makeExclusive(uuid)
+		f.reconcileMode(uuid)
 	}
 	if len(f.pools) == 0 && before > 0 {
 		mps.Cleanup(f.poolsDir())
@@ -47,15 +47,18 @@ func (f *Fleet) reconcilePools(ctx context.Context, gpus []GPU, bookings Booking
 
 func (f *Fleet) start(ctx context.Context, spec mps.Spec) {
 	for _, uuid := range spec.GPUs {
-		f.makeExclusive(uuid)
+		f.reconcileMode(uuid)
 	}
-	f.pools = append(f.pools, mps.Start(ctx, spec, f.host()))
+	f.pools = append(f.pools, mps.Start(ctx, spec, f.host("")))
 	f.recordPools()
 }
 
-func (f *Fleet) host() mps.Host {
-	library := f.library
-	return mps.Host{Install: library.Install, Log: f.Log, HasClients: func(uuids []string) bool { return hasClients(library, uuids) }}
+// host is for the share's own server of this name, or with no name for a shared pool.
+func (f *Fleet) host(server string) mps.Host {
+	library, monitor := f.library, f.monitor
+	return mps.Host{Install: library.Install, Log: f.Log, HasClients: func(uuids []string) bool {
+		return hasClients(library, uuids, func(uuid string, pid int) bool { return monitor.ServerOf(uuid, pid) == server })
+	}}
 }
 
 // restorePools starts, as they were, the pools that died while no mpsd ran. Their containers have those pipe
@@ -118,6 +121,7 @@ func (f *Fleet) wantedPools(gpus []GPU) []mps.Spec {
 }
 
 func (f *Fleet) stopUnused(ctx context.Context, bookings Bookings) {
+	f.stopFreedServers(ctx, bookings)
 	for _, pool := range slices.Clone(f.pools) {
 		f.stopIfEmpty(ctx, pool, bookings)
 	}
@@ -125,7 +129,7 @@ func (f *Fleet) stopUnused(ctx context.Context, bookings Bookings) {
 }
 
 func (f *Fleet) stopIfEmpty(ctx context.Context, pool *mps.Pool, bookings Bookings) bool {
-	if bookings.InUse(pool.GPUs) {
+	if bookings.InUse(pool.GPUs) || f.hasServerOn(pool.GPUs...) {
 		return false
 	}
 	// Close it first and ask again: a share may have been booked under the view before.
@@ -162,11 +166,4 @@ func (f *Fleet) poolOf(uuid string) Pool {
 	return nil
 }
 
-// pooled returns the GPUs that running pools have.
-func (f *Fleet) pooled() []string {
-	var uuids []string
-	for _, pool := range f.pools {
-		uuids = append(uuids, pool.GPUs...)
-	}
-	return uuids
-}
+func (f *Fleet) pooled() []string { return (&View{Pools: f.pools}).Pooled() }

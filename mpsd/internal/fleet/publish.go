@@ -13,13 +13,15 @@ import (
 )
 
 func (f *Fleet) newView() View {
-	return View{Driver: f.record().Seen.Driver, Library: f.library, Pools: slices.Clone(f.pools)}
+	view := View{Driver: f.record().Seen.Driver, Library: f.library, Pools: slices.Clone(f.pools)}
+	f.showServers(&view)
+	return view
 }
 
 // publishWithoutDriver shows the GPUs as they were last seen. cause is nil for a drain.
 func (f *Fleet) publishWithoutDriver(cause error) {
 	view, record := f.newView(), f.record()
-	f.checkNode(&view)
+	_ = f.checkNode(&view) // The driver's problem comes first.
 	f.measurableSince = time.Time{}
 	view.Problem = record.drainRefusal()
 	if cause != nil {
@@ -47,6 +49,10 @@ func (f *Fleet) publish(gpus []GPU, monitor Monitor) {
 	for _, g := range gpus {
 		mode := f.modes[g.UUID]
 		g.MPS, g.Exclusive = f.poolOf(g.UUID), mode.exclusive
+		if mode.liftFailure != nil {
+			g.NoOwnServer = refusal.New(refusal.NotReady,
+				"it refused to leave EXCLUSIVE_PROCESS (%v), which allows only one MPS server; use isolation: shared", mode.liftFailure)
+		}
 		switch {
 		case g.Unusable != "":
 		case g.MPS != nil:

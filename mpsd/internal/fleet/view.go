@@ -32,7 +32,12 @@ type View struct {
 	// Library is nil while the driver is not open.
 	Library *gpu.Library
 	GPUs    []GPU
-	Pools   []*mps.Pool
+	// Pools are the shared pools.
+	Pools []*mps.Pool
+	// Servers has the shares' own pools by name, and Stopping those whose shares have been freed.
+	Servers    map[string]*mps.Pool
+	Stopping   []*mps.Pool
+	serversDir string
 }
 
 // GPU is one GPU, and what stands between it and a container.
@@ -48,6 +53,8 @@ type GPU struct {
 	Broken *refusal.Error
 	// NoCDI says why it has no CDIName.
 	NoCDI *refusal.Error
+	// NoOwnServer says why it can't have a second MPS server.
+	NoOwnServer *refusal.Error
 	// Findings has the problems behind Closed and NoCDI, and those that leave it open.
 	Findings []*problem.Problem
 	// wanted means that it should be in its pool: it takes shares, or has some.
@@ -71,6 +78,14 @@ func (v *View) Find(uuid string) (GPU, bool) {
 		return GPU{}, false
 	}
 	return v.GPUs[i], true
+}
+
+// Pooled returns the GPUs that running pools have.
+func (v *View) Pooled() (uuids []string) {
+	for _, pool := range v.Pools {
+		uuids = append(uuids, pool.GPUs...)
+	}
+	return uuids
 }
 
 // Settled reports whether nothing waits for a driver, or for a pool to become empty.

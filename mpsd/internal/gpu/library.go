@@ -106,8 +106,12 @@ func (l *Library) start() error {
 // Mode is a compute mode, as NVML numbers it.
 type Mode int
 
-// Exclusive is EXCLUSIVE_PROCESS: while MPS's server holds such a GPU, CUDA can't bypass it.
-const Exclusive = Mode(nvml.COMPUTEMODE_EXCLUSIVE_PROCESS)
+const (
+	// Exclusive is EXCLUSIVE_PROCESS: while MPS's server holds such a GPU, CUDA can't bypass it.
+	Exclusive = Mode(nvml.COMPUTEMODE_EXCLUSIVE_PROCESS)
+	// Default lets several servers have a GPU.
+	Default = Mode(nvml.COMPUTEMODE_DEFAULT)
+)
 
 // Mode returns a GPU's compute mode.
 func (l *Library) Mode(uuid string) (Mode, error) {

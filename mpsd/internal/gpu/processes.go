@@ -49,6 +49,17 @@ func listProcesses(handle nvml.Device) ([]Process, error) {
 	return all, nil
 }
 
+// Clients lists the pids of a GPU's MPS clients. It costs a third of Processes.
+func (l *Library) Clients(uuid string) ([]int, error) {
+	return onDevice(l, uuid, func(handle nvml.Device) (pids []int, err error) {
+		listed, ret := handle.GetMPSComputeRunningProcesses()
+		for _, info := range listed {
+			pids = append(pids, int(info.Pid))
+		}
+		return pids, check(ret)
+	})
+}
+
 // Busy returns the percentage of recent time in which any kernel ran. MIG devices have no such figure.
 func (l *Library) Busy(uuid string) (int, error) {
 	return onDevice(l, uuid, func(handle nvml.Device) (int, error) {

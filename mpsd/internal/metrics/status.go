@@ -67,6 +67,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 	node.flag("ready", "Whether any GPU takes shares.", status.Ready)
 	node.flag("drained", "Whether the whole node is drained.", status.Drained)
 	node.flag("plugin_connected", "Whether the NRI plugin is connected.", status.Plugin.Connected)
+	node.gauge("guarded_clients", "MPS clients whose descriptors the guardian keeps.", float64(status.Guardian.Clients))
 	if shm := status.SharedShm; shm != nil {
 		node.bytes("shared_shm_used_bytes", "What is used of the /dev/shm that all shares have in common.", &shm.UsedMiB)
 		node.bytes("shared_shm_size_bytes", "The size of the /dev/shm that all shares have in common.", &shm.SizeMiB)

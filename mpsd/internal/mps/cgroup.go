@@ -32,8 +32,8 @@ func joinCgroups(pid int) error {
 	return manager.Apply(pid)
 }
 
-// removeCgroups leaves those that still have a process.
-func removeCgroups() {
+// RemoveCgroups leaves those that still have a process.
+func RemoveCgroups() {
 	if cgroups.IsCgroup2UnifiedMode() {
 		_ = os.Remove(unifiedDir)
 	} else if manager, err := v1Manager(); err == nil {

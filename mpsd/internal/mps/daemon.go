@@ -2,12 +2,14 @@ package mps
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -61,7 +63,11 @@ func (p *Pool) launchWith(ctx context.Context, ctl control, flag string) (proc.I
 	mark := logSize(p.LogPath())
 
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), ctl.program, "-f")
-	cmd.Env = append(ctl.withPipeDir(p.pipeDir()).env, envDir+"="+p.Dir, envSharedShm+"="+strconv.FormatBool(p.SharedShm))
+	cmd.Env = slices.Concat(ctl.withPipeDir(p.pipeDir()).env, []string{envDir + "=" + p.Dir, envSharedShm + "=" + strconv.FormatBool(p.SharedShm)})
+	if p.Tenant != nil {
+		tenant, _ := json.Marshal(p.Tenant) // It has only numbers.
+		cmd.Env = append(cmd.Env, envTenant+"="+string(tenant))
+	}
 	if flag != "" {
 		cmd.Args, cmd.Env = append(cmd.Args, flag), append(cmd.Env, envMultiUser+"="+flag)
 	} else if p.MultiUser {
@@ -78,7 +84,7 @@ func (p *Pool) launchWith(ctx context.Context, ctl control, flag string) (proc.I
 		return proc.ID{}, p.exited(mark)
 	}
 	_ = cmd.Process.Release() // killAll reaps it.
-	if err := detach(info.PID); err != nil {
+	if err := Detach(info.PID); err != nil {
 		p.log.WithError(err).Warn("the MPS daemon may not outlive mpsd")
 	}
 	if err := p.awaitAnswer(ctx, ctl, info.ID, mark); err != nil {
@@ -121,6 +127,12 @@ func (p *Pool) startProcess(cmd *exec.Cmd) error {
 	return <-started
 }
 
+// StartClient starts a command as a client of the pool.
+func (p *Pool) StartClient(cmd *exec.Cmd) error {
+	cmd.Env = append(cmd.Env, "LD_LIBRARY_PATH="+p.libraryDir(), edits.EnvPipeDirectory+"="+p.pipeDir())
+	return p.startProcess(cmd)
+}
+
 func (p *Pool) awaitAnswer(ctx context.Context, ctl control, daemon proc.ID, mark int64) error {
 	ctx, cancel := context.WithTimeout(ctx, launchTimeout)
 	defer cancel()
@@ -129,18 +141,21 @@ func (p *Pool) awaitAnswer(ctx context.Context, ctl control, daemon proc.ID, mar
 			return p.exited(mark)
 		}
 		if _, err := ctl.withPipeDir(p.pipeDir()).servers(ctx); err == nil {
-			return p.hideControl()
+			return p.setUp(ctx, ctl)
 		}
 	}
 	return errTimeout
 }
 
-// hideControl takes the privileged socket out of tenants' reach, and gives mpsd both in a private folder.
-func (p *Pool) hideControl() error {
+// setUp sets a new daemon's limits. It then takes the privileged socket out of tenants' reach, and gives mpsd both in a private folder.
+func (p *Pool) setUp(ctx context.Context, ctl control) error {
 	public := func(name string) string { return filepath.Join(p.pipeDir(), name) }
 	private := func(name string) string { return filepath.Join(p.privateDir(), name) }
 	if _, err := os.Lstat(public("control_privileged")); os.IsNotExist(err) {
 		return nil // An earlier mpsd has done it.
+	}
+	if err := p.limit(ctx, ctl.withPipeDir(p.pipeDir())); err != nil {
+		return err
 	}
 	_ = os.Remove(private("control"))
 	if err := os.Link(public("control"), private("control")); err != nil {
@@ -149,8 +164,8 @@ func (p *Pool) hideControl() error {
 	return os.Rename(public("control_privileged"), private("control_privileged"))
 }
 
-// detach frees a daemon from what would end it along with mpsd.
-func detach(pid int) error {
+// Detach frees a new process from what would end it along with mpsd.
+func Detach(pid int) error {
 	var limit unix.Rlimit
 	if unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &limit) == nil && limit.Cur < openFiles {
 		limit.Cur = min(openFiles, limit.Max)

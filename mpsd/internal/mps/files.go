@@ -26,11 +26,7 @@ func (s Spec) prepare(install driver.Install) error {
 		return problem.MPSNotReady.New("MPS takes a pipe directory of at most %d bytes, and %s is longer", maxPipePath, s.pipeDir()).
 			WithRemedy("use a shorter state directory")
 	}
-	// A server runs as its client's uid, and exits in silence if it can't reach these.
-	err := errors.Join(
-		makeDir(filepath.Dir(s.Dir), 0o711), makeDir(s.Dir, 0o711), makeDir(s.pipeDir(), 0o755),
-		makeDir(s.libraryDir(), 0o755), makeDir(s.privateDir(), 0o700),
-	)
+	err := errors.Join(s.MakePipeDir(), makeDir(s.libraryDir(), 0o755), makeDir(s.privateDir(), 0o700))
 	if err == nil {
 		err = errors.Join(searchableByAll(s.Dir), label(s.pipeDir()), s.linkLibraries(install))
 	}
@@ -42,6 +38,17 @@ func (s Spec) prepare(install driver.Install) error {
 		err = errors.Join(mountTmpfs(s.shmDir(), "mode=1777"), label(s.shmDir()))
 	}
 	return err
+}
+
+// MakePipeDir makes the folder that containers mount, which they may do before the pool starts.
+func (s Spec) MakePipeDir() error {
+	// A server runs as its client's uid, and exits in silence if it can't reach these.
+	return errors.Join(makeDir(filepath.Dir(s.Dir), 0o711), makeDir(s.Dir, 0o711), makeDir(s.pipeDir(), 0o755))
+}
+
+// RemoveFiles is for a pool that has stopped for good.
+func (s Spec) RemoveFiles() error {
+	return errors.Join(os.RemoveAll(s.Dir), os.RemoveAll(s.LogPath()), os.RemoveAll(s.LogPath()+".1"))
 }
 
 // checkPipeDir says why a new client could not reach the daemon, which mpsd reaches by another path.
@@ -126,5 +133,5 @@ func Cleanup(poolsDir string) {
 	for _, dir := range []string{ShmDir(poolsDir), logDirIn(poolsDir)} {
 		_ = unix.Unmount(dir, unix.MNT_DETACH) // It may never have been mounted.
 	}
-	removeCgroups()
+	RemoveCgroups()
 }

@@ -30,7 +30,10 @@ type State struct {
 	MultiUser bool
 	// FaultedAt is when the server was found in the FAULT state, if it is in it.
 	FaultedAt time.Time
-	Restarts  int
+	// Wedged means that the fault is one that the server doesn't own up to. It lasts until the server is replaced.
+	Wedged bool
+	// Restarts counts the daemons that were replaced, and Faults the faults that were found.
+	Restarts, Faults int
 }
 
 // Starting reports whether the pool's first start has yet to work or fail.
@@ -64,6 +67,8 @@ type Pool struct {
 	changed chan struct{}
 	// wanted has the uid of each call that waits for a server of its own.
 	wanted []uint32
+	// wedged is the last server that failed the canary.
+	wedged proc.ID
 }
 
 // Start starts a pool. Its supervision ends with ctx; its daemon runs until Stop.
@@ -182,9 +187,27 @@ func (p *Pool) Terminate(ctx context.Context, client int) error {
 	if err != nil {
 		return err
 	}
+	// A daemon that has just been adopted has yet to name its server.
+	for p.State().Starting() && ctx.Err() == nil {
+		wait.Sleep(ctx, launchPoll)
+	}
 	p.terminating.Add(1)
 	defer p.terminating.Add(-1)
 	return ctl.withPipeDir(p.privateDir()).terminateClient(ctx, p.State().Server.PID, client)
+}
+
+// MarkWedged has a server treated as faulted, whatever it says of itself.
+func (p *Pool) MarkWedged(server proc.ID) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wedged = server
+	p.trigger.Fire()
+}
+
+func (p *Pool) isWedged(server proc.ID) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.wedged == server
 }
 
 // Recheck has the server's state read again now.

@@ -2,6 +2,7 @@ package mps
 
 import (
 	"context"
+	"encoding/json"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -40,6 +41,7 @@ func classify(processes []driver.MPSProcess, poolsDir string, isDaemon func(proc
 				Dir: p.PoolDir, GPUs: strings.Split(p.Env[envGPUs], ","),
 				MultiUser: p.Env[envMultiUser] != "", SharedShm: p.Env[envSharedShm] == "true",
 			}
+			_ = json.Unmarshal([]byte(p.Env[envTenant]), &spec.Tenant) // A shared pool has none.
 			found = append(found, Found{spec, p.ID, strings.HasPrefix(p.Env[envMultiUser], "-")})
 		}
 	}

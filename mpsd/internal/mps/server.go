@@ -27,6 +27,8 @@ const (
 
 var errFault = problem.MPSServerFault.New("the MPS server has had a fatal GPU fault, and is waiting for the affected clients to end")
 
+var errWedged = problem.MPSServerWedged.New("the MPS server says that it is active, but has twice failed to serve a test client")
+
 // serverSupervisor keeps a server running in one daemon. With none, CUDA could take an exclusive GPU without MPS.
 type serverSupervisor struct {
 	pool *Pool
@@ -58,7 +60,7 @@ func (sup *serverSupervisor) poll(ctx context.Context) (time.Duration, error) {
 	}
 	if sup.pool.State().Server.PID != 0 {
 		// The pool stays open: a new server takes a moment, and the gate waits for it.
-		sup.pool.update(func(s *State) { s.Server, s.FaultedAt = proc.ID{}, time.Time{} })
+		sup.pool.update(func(s *State) { s.Server, s.FaultedAt, s.Wedged = proc.ID{}, time.Time{}, false })
 	}
 	if !sup.askedAt.IsZero() {
 		log := readLog(sup.pool.LogPath(), sup.logMark)
@@ -74,7 +76,10 @@ func (sup *serverSupervisor) poll(ctx context.Context) (time.Duration, error) {
 	if len(pids) > 0 { // The daemon has yet to notice that this one has ended.
 		return launchPoll, nil
 	}
-	uid, _ := sup.pool.wantedUID()
+	uid, wanted := sup.pool.wantedUID()
+	if tenant := sup.pool.Tenant; !wanted && tenant != nil && !sup.pool.State().MultiUser {
+		uid = tenant.UID
+	}
 	sup.askedAt, sup.logMark = time.Now(), logSize(sup.pool.LogPath())
 	return launchPoll, sup.ctl.startServer(ctx, uid)
 }
@@ -93,6 +98,10 @@ func pollDelay(since time.Time) time.Duration {
 func (sup *serverSupervisor) checkServer(ctx context.Context, server proc.ID) (time.Duration, error) {
 	if server == sup.leaving {
 		return retryInterval, nil // Its end fires the trigger.
+	}
+	if sup.pool.isWedged(server) {
+		sup.replaceWedged(server)
+		return retryInterval, nil
 	}
 	state, err := sup.ctl.serverState(ctx, server.PID)
 	if err != nil {
@@ -119,9 +128,9 @@ func (sup *serverSupervisor) checkServer(ctx context.Context, server proc.ID) (t
 	sup.pool.update(func(s *State) {
 		s.Server, s.ServerUID = server, uid
 		if state == stateActive {
-			s.Problem, s.FaultedAt = unreachable, time.Time{}
+			s.Problem, s.FaultedAt, s.Wedged = unreachable, time.Time{}, false
 		} else if s.FaultedAt.IsZero() {
-			s.Problem, s.FaultedAt = errFault, time.Now()
+			s.Problem, s.FaultedAt, s.Faults = errFault, time.Now(), s.Faults+1
 		}
 	})
 	if state == stateFault {
@@ -156,6 +165,15 @@ func (sup *serverSupervisor) awaitStart(server proc.ID) time.Duration {
 		sup.pool.update(func(s *State) { s.Problem = stuck })
 	}
 	return pollDelay(time.Now().Add(-server.Age()))
+}
+
+// replaceWedged gives the watchdog time to tell the clients why they end, and then kills the server. It asks the server nothing.
+func (sup *serverSupervisor) replaceWedged(server proc.ID) {
+	if state := sup.pool.State(); !state.Wedged {
+		sup.pool.update(func(s *State) { s.Problem, s.FaultedAt, s.Wedged, s.Faults = errWedged, time.Now(), true, s.Faults+1 })
+	} else if time.Since(state.FaultedAt) > recoveryTimeout {
+		_ = server.Signal(unix.SIGKILL) // It may have ended by itself.
+	}
 }
 
 // killIfStuck kills a faulted server that has not recovered although its clients have gone.

@@ -16,6 +16,7 @@ const (
 	envDir       = driver.PoolVariable
 	envMultiUser = "MPSHARE_POOL_MULTI_USER"
 	envSharedShm = "MPSHARE_POOL_SHARED_SHM"
+	envTenant    = "MPSHARE_POOL_TENANT"
 	envGPUs      = "CUDA_VISIBLE_DEVICES"
 )
 
@@ -26,6 +27,8 @@ type Spec struct {
 	GPUs      []string
 	MultiUser bool
 	SharedShm bool
+	// Tenant is set if the pool serves one share alone.
+	Tenant *Tenant
 }
 
 // Name is the pool's name.

@@ -33,7 +33,7 @@ func (p *Pool) supervise(ctx context.Context) {
 		}
 		failed := p.State().Daemon
 		p.update(func(s *State) {
-			*s = State{Problem: err, MultiUser: s.MultiUser, Restarts: s.Restarts}
+			*s = State{Problem: err, MultiUser: s.MultiUser, Restarts: s.Restarts, Faults: s.Faults}
 			if failed.PID != 0 {
 				s.Restarts++
 			}
@@ -55,7 +55,7 @@ func (p *Pool) adoptOrLaunch(ctx context.Context) (control, proc.ID, error) {
 	for daemon := p.State().Daemon; daemon.Alive(); {
 		ctl, err := p.control()
 		if err == nil {
-			err = p.hideControl() // The mpsd that started it may have died first.
+			err = p.setUp(ctx, ctl) // The mpsd that started it may have died first.
 		}
 		if err == nil {
 			return ctl, daemon, nil

@@ -12,7 +12,6 @@ import (
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/wait"
-	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
@@ -23,6 +22,8 @@ const startupPoll = 20 * time.Millisecond
 type Admission struct {
 	Holder api.Holder
 	Share  booking.Share
+	// Container is the name of the one that has come.
+	Container string
 	// First means that no container has come to the share before.
 	First bool
 }
@@ -39,7 +40,11 @@ func (r *Registry) Admit(ctx context.Context, req api.AdmitRequest) (Admission, 
 	if err != nil {
 		return a.Admission, err
 	}
-	for _, pool := range a.pools {
+	pools, err := r.awaitPools(ctx, a.located)
+	if err != nil {
+		return a.Admission, err
+	}
+	for _, pool := range pools {
 		// Beside containers of its own uid it takes the server as it is, which one of their processes may have changed.
 		if a.occupied[pool.Name()] {
 			err = pool.Await(ctx)
@@ -58,8 +63,8 @@ func (r *Registry) Admit(ctx context.Context, req api.AdmitRequest) (Admission, 
 // registration is a container that has been recorded, and has yet to get its server.
 type registration struct {
 	Admission
-	pools []fleet.Pool
-	uid   uint32
+	located locatedShare
+	uid     uint32
 	// occupied has the pools in which other containers run.
 	occupied map[string]bool
 }
@@ -69,7 +74,7 @@ func (r *Registry) register(req api.AdmitRequest) (registration, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	h, held := r.holders[req.Holder]
-	a := registration{Admission: Admission{Holder: h.Holder}, occupied: map[string]bool{}}
+	a := registration{Admission: Admission{Holder: h.Holder, Container: req.Container.Name}, occupied: map[string]bool{}}
 	if !held || h.State() == ledger.Stopping {
 		return a, refusal.New(refusal.NotReady, "container %q has no booking any more; create it again", req.Container.Name)
 	}
@@ -78,7 +83,7 @@ func (r *Registry) register(req api.AdmitRequest) (registration, error) {
 		return a, err
 	}
 	view := r.Hardware.View()
-	located, err := locate(view, share)
+	located, err := locate(view, h.Key(), share)
 	if err != nil {
 		return a, err
 	}
@@ -93,8 +98,8 @@ func (r *Registry) register(req api.AdmitRequest) (registration, error) {
 	}
 	container.Reserve = r.Config.ReserveMemory
 	a.Share, a.First = share, !slices.ContainsFunc(h.Containers, func(c ledger.Container) bool { return c.Share == share.Name })
-	a.pools, a.uid = located.pools, container.UID
-	if err := r.checkUserLocked(view, a.pools, a.uid); err != nil {
+	a.located, a.uid = located, container.UID
+	if err := r.checkUserLocked(view, located.poolNames(), a.uid); err != nil {
 		return a, err
 	}
 	for pool, c := range r.singleUserContainersLocked(view) {
@@ -119,7 +124,7 @@ func bookedShare(h ledger.Holder, c api.Container) (booking.Share, error) {
 // describe looks up a running container's process.
 func describe(kind api.Kind, share string, c api.Container) (ledger.Container, error) {
 	record := ledger.Container{ID: c.ID, Name: c.Name, Share: share}
-	info, err := proc.Find(c.PID)
+	info, err := proc.Lookup(c.PID)
 	record.Process = info.ID
 	if err == nil && c.Spec.UID != nil {
 		record.UID, err = proc.HostUID(c.PID, *c.Spec.UID)

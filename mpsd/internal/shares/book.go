@@ -16,6 +16,7 @@ import (
 	"mpshare.dev/mpshare/internal/placement"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
+	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
@@ -85,7 +86,7 @@ func identify(req api.BookRequest) (sandbox proc.ID, uid *uint32, err error) {
 	if req.Sandbox.PID == 0 {
 		return proc.ID{}, nil, nil
 	}
-	info, err := proc.Find(req.Sandbox.PID)
+	info, err := proc.Lookup(req.Sandbox.PID)
 	if err != nil {
 		return proc.ID{}, nil, refusal.New(refusal.NotReady,
 			"the pod's sandbox has ended, or mpsd is not in the host's PID namespace: %v", err)
@@ -115,7 +116,8 @@ func (r *Registry) bookingLocked(
 	}
 	return r.completeLocked(view, h, func() ([]booking.Share, error) {
 		gpus := r.gpusLocked(view, h)
-		if uid != nil {
+		ownServer := slices.ContainsFunc(h.Request.Requests, func(r request.Request) bool { return r.Name == share && r.OwnServer })
+		if uid != nil && !ownServer {
 			conflicts := r.conflictsLocked(view, *uid)
 			for i := range gpus {
 				gpus[i].Closed = cmp.Or(gpus[i].Closed, conflicts[gpus[i].Pool])

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"mpshare.dev/mpshare/internal/api"
+	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
@@ -46,7 +47,7 @@ func (r *Registry) sweepLocked() {
 	for key := range r.holders {
 		r.freeIfDoneLocked(key)
 	}
-	r.outsiders = slices.DeleteFunc(r.outsiders, func(o Outsider) bool { return !o.Process.Alive() })
+	r.outsiders = slices.DeleteFunc(r.outsiders, func(o Outsider) bool { return !o.Inherited && !o.Process.Alive() })
 }
 
 func (r *Registry) freeIfDone(key string) {
@@ -75,7 +76,8 @@ func (r *Registry) freeLocked(h ledger.Holder, cause ledger.State) {
 	if err := r.Specs.RemoveShares(mayHold); err != nil {
 		log.WithError(err).Warn("can't remove a share's CDI spec")
 	}
-	if !r.Hardware.View().Settled() {
+	hadServer := slices.ContainsFunc(h.Shares, func(share booking.Share) bool { return share.OwnServer })
+	if hadServer || !r.Hardware.View().Settled() {
 		r.Hardware.Recheck() // A pool may have been waiting for this.
 	}
 }

@@ -20,11 +20,14 @@ import (
 type locatedShare struct {
 	share booking.Share
 	gpus  []fleet.GPU
-	pools []fleet.Pool
+	// pools are its GPUs' shared pools. It uses its servers in their place, if it has any.
+	pools   []fleet.Pool
+	servers []fleet.Server
+	view    *fleet.View
 }
 
-func locate(view *fleet.View, share booking.Share) (locatedShare, error) {
-	s := locatedShare{share: share}
+func locate(view *fleet.View, holder string, share booking.Share) (locatedShare, error) {
+	s := locatedShare{share: share, servers: fleet.ServersOf(holder, share), view: view}
 	for _, slice := range share.Slices {
 		g, ok := view.Find(slice.UUID)
 		switch {
@@ -43,12 +46,30 @@ func locate(view *fleet.View, share booking.Share) (locatedShare, error) {
 	return s, nil
 }
 
+// poolNames names the pools that serve the share.
+func (s locatedShare) poolNames() (names []string) {
+	for _, server := range s.servers {
+		names = append(names, server.Name)
+	}
+	if len(names) > 0 {
+		return names
+	}
+	for _, pool := range s.pools {
+		names = append(names, pool.Name())
+	}
+	return names
+}
+
 // startRefusal says why such a holder can't start on the GPU now, or is nil.
 func startRefusal(g fleet.GPU, kind api.Kind) *refusal.Error {
+	return cmp.Or(g.Down(), cdiRefusal(g, kind))
+}
+
+func cdiRefusal(g fleet.GPU, kind api.Kind) *refusal.Error {
 	if kind == api.KindProcess { // It has the host's devices and libraries already.
-		return g.Down()
+		return nil
 	}
-	return cmp.Or(g.Down(), g.NoCDI)
+	return g.NoCDI
 }
 
 func refusedOn(g fleet.GPU, problem *refusal.Error) error {
@@ -61,10 +82,15 @@ func (s locatedShare) edits(privileged bool) cdi.ContainerEdits {
 		gpus = append(gpus, g.GPU)
 	}
 	var pools []edits.Pool
-	for _, pool := range s.pools {
-		pools = append(pools, pool.Mounts())
+	for _, server := range s.servers {
+		pools = append(pools, s.view.ServerSpec(server).Mounts())
 	}
-	return cdi.ContainerEdits{Env: edits.Env(s.share, gpus, privileged), Mounts: edits.Mounts(pools)}
+	if len(pools) == 0 {
+		for _, pool := range s.pools {
+			pools = append(pools, pool.Mounts())
+		}
+	}
+	return cdi.ContainerEdits{Env: edits.Env(s.share, gpus, privileged), Mounts: edits.Mounts(s.share, pools)}
 }
 
 // checkSpec refuses a final spec that has lost part of its grant.
@@ -84,21 +110,28 @@ func (s locatedShare) checkSpec(kind api.Kind, c api.Container) error {
 func (r *Registry) grantLocked(
 	view *fleet.View, h ledger.Holder, share booking.Share, req api.BookRequest, uid *uint32,
 ) (*edits.Grant, error) {
-	s, err := locate(view, share)
+	s, err := locate(view, h.Key(), share)
 	if err != nil {
 		return nil, err
 	}
 	grant := &edits.Grant{GPUs: share.UUIDs(), Edits: s.edits(req.Spec.Privileged)}
 	for _, g := range s.gpus {
-		if problem := startRefusal(g, h.Kind); problem != nil {
+		problem := startRefusal(g, h.Kind)
+		if share.OwnServer { // The shared server's troubles are not its own.
+			problem = cdiRefusal(g, h.Kind)
+		}
+		if problem != nil {
 			return nil, refusedOn(g, problem)
 		}
 		grant.Devices = append(grant.Devices, g.CDIName)
 	}
 	if uid != nil {
-		if err := r.checkUserLocked(view, s.pools, *uid); err != nil {
+		if err := r.checkUserLocked(view, s.poolNames(), *uid); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.prepareServers(req); err != nil {
+		return nil, err
 	}
 	if h.Kind == api.KindProcess { // Its starter calls Admit itself.
 		return grant, nil

@@ -20,6 +20,8 @@ type Outsider struct {
 	Client bool
 	// InShare means that it is a share's second or later client. Its Memory is then 0, as only its slot is not booked.
 	InShare bool
+	// Inherited means that the process has ended, and others that have its descriptors keep its memory.
+	Inherited bool
 }
 
 // SetOutsiders takes the watchdog's latest list, unless the ledger is being rebuilt: until then, shares look like outsiders.

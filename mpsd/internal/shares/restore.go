@@ -161,6 +161,9 @@ func (r *Registry) grantedShareLocked(view *fleet.View, h ledger.Holder, name st
 		for i, slice := range share.Slices {
 			g, _ := view.Find(slice.UUID)
 			share.Slices[i].Pool = g.Pool
+			if share.OwnServer && len(requests) > 0 && g.Usable > 0 { // Its variable has only the largest slice.
+				share.Slices[i].Memory = min(slice.Memory, requests[0].MemoryOn(g.Usable))
+			}
 		}
 		if len(requests) > 0 {
 			share.Compute = requests[0].Compute

@@ -20,8 +20,13 @@ func (r *Registry) singleUserContainersLocked(view *fleet.View) iter.Seq2[string
 		for _, h := range r.holders {
 			for _, c := range h.Containers {
 				share, _ := h.Share(c.Share)
+				for _, server := range fleet.ServersOf(h.Key(), share) { // It has its shared pool's mode.
+					if _, single := poolOf[server.GPUs[0]]; single && !yield(server.Name, c) {
+						return
+					}
+				}
 				for _, slice := range share.Slices {
-					if pool, ok := poolOf[slice.UUID]; ok && !yield(pool, c) {
+					if pool, ok := poolOf[slice.UUID]; ok && !share.OwnServer && !yield(pool, c) {
 						return
 					}
 				}
@@ -45,14 +50,15 @@ func (r *Registry) conflictsLocked(view *fleet.View, uid uint32) map[string]*ref
 func userConflict(view *fleet.View, uid, holding uint32) *refusal.Error {
 	return refusal.New(refusal.UserConflict,
 		"MPS here (driver %s) serves one uid at a time, and uid %d holds it; "+
-			"run as that uid in place of %d, wait, or use driver 555 or later with multiUser: auto",
+			"run as that uid in place of %d, wait, give it a share of its own with isolation: server, "+
+			"or use driver 555 or later with multiUser: auto",
 		view.Driver, holding, uid)
 }
 
-func (r *Registry) checkUserLocked(view *fleet.View, pools []fleet.Pool, uid uint32) error {
+func (r *Registry) checkUserLocked(view *fleet.View, pools []string, uid uint32) error {
 	conflicts := r.conflictsLocked(view, uid)
 	for _, pool := range pools {
-		if conflict := conflicts[pool.Name()]; conflict != nil {
+		if conflict := conflicts[pool]; conflict != nil {
 			return conflict
 		}
 	}

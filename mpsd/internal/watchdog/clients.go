@@ -9,7 +9,7 @@ import (
 	"mpshare.dev/mpshare/internal/placement"
 )
 
-// slots is the use of a GPU's MPS client slots. A booking includes one, and a share may use more while they are free.
+// slots is the use of the shared server's client slots on a GPU. A booking includes one, and a share may use more while they are free.
 type slots struct {
 	limit, used int
 	byShare     map[ShareID]int
@@ -20,7 +20,7 @@ type slots struct {
 func (m *measurement) slots(processes []Process) slots {
 	s := slots{limit: placement.ClientLimit(m.view.Driver), byShare: map[ShareID]int{}}
 	for _, p := range processes {
-		if p.Use.Client {
+		if p.Use.Client && (p.Owner == nil || !m.ownServer[p.Owner.Share]) {
 			s.used++
 			if p.Owner != nil {
 				s.byShare[p.Owner.Share]++
@@ -28,7 +28,7 @@ func (m *measurement) slots(processes []Process) slots {
 		}
 	}
 	for share := range m.booked {
-		if s.byShare[share] == 0 {
+		if s.byShare[share] == 0 && !m.ownServer[share] {
 			s.reserved++
 		}
 	}
@@ -53,7 +53,7 @@ func (m *measurement) pickForSlot(processes []Process) (victim, bool) {
 	p := slices.MaxFunc(extra, func(a, b Process) int {
 		return cmp.Or(cmp.Compare(s.byShare[a.Owner.Share], s.byShare[b.Owner.Share]), byAge(a, b))
 	})
-	return victim{p, api.CauseClients, fmt.Sprintf(
+	return victim{Process: p, cause: api.CauseClients, why: fmt.Sprintf(
 		"its share has %d of the %d MPS clients that %s takes, which leaves none for another share there; run fewer CUDA processes",
 		s.byShare[p.Owner.Share], s.limit, m.gpu.Name(m.gpu.Index))}, true
 }

@@ -2,6 +2,7 @@ package watchdog
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -24,6 +25,8 @@ type victim struct {
 	Process
 	cause api.Cause
 	why   string
+	// after is the holder whose client died just before a fault.
+	after api.Holder
 }
 
 // enforce begins all the kills that it takes for each share to have what it booked.
@@ -34,11 +37,26 @@ func (w *watcher) enforce(ctx context.Context, m *measurement) {
 		return
 	}
 	for _, v := range m.victims(w.Enforcement, w.survivors(m.processes)) {
+		if v.inherited {
+			if v.Owner.Container.Process.Alive() {
+				why := "a process has died and its children keep its GPU memory: " + v.why
+				w.background.Go(func() { w.evict(ctx, v.Owner, v.cause, why) })
+			}
+			continue
+		}
 		w.pickedAt = time.Now()
 		if _, begun := w.kill(ctx, m.gpu, v); begun && w.countOffence(v.Process) {
-			w.background.Go(func() { w.evict(ctx, v.Owner, v.cause) })
+			w.background.Go(func() { w.evict(ctx, v.Owner, v.cause, repeatedly(v.cause)) })
 		}
 	}
+}
+
+func repeatedly(cause api.Cause) string {
+	remedy := "ask for more memory, or run fewer or smaller CUDA processes"
+	if cause == api.CauseClients {
+		remedy = "run fewer CUDA processes"
+	}
+	return fmt.Sprintf("it went over its share %d times within a minute; %s", maxOffences, remedy)
 }
 
 // victims returns the processes to kill, in order.

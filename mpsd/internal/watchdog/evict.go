@@ -9,10 +9,12 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
@@ -30,7 +32,7 @@ func (w *Watchdog) Evict(ctx context.Context, holders []ledger.Holder) {
 	for _, h := range holders {
 		for _, c := range h.Running() {
 			containers.Go(func() {
-				w.evict(ctx, newOwner(h, c), api.CauseDrain)
+				w.evict(ctx, newOwner(h, c), api.CauseDrain, "")
 				c.Process.Wait(ctx)
 			})
 		}
@@ -42,14 +44,14 @@ func (w *Watchdog) resumeEvictions(ctx context.Context) {
 	for _, h := range w.Bookings.Holders() {
 		for _, c := range h.Containers {
 			if c.Evicted != "" && c.Process.Alive() {
-				w.background.Go(func() { w.evict(ctx, newOwner(h, c), c.Evicted) })
+				w.background.Go(func() { w.evict(ctx, newOwner(h, c), c.Evicted, "it went over its share before mpsd restarted") })
 			}
 		}
 	}
 }
 
-// evict stops a container, unless that is under way.
-func (w *Watchdog) evict(ctx context.Context, owner *Owner, cause api.Cause) {
+// evict stops a container, unless that is under way. A drain needs no why.
+func (w *Watchdog) evict(ctx context.Context, owner *Owner, cause api.Cause, why string) {
 	first := owner.Container.Process
 	if was := w.setEvicting(first, true); was {
 		return
@@ -57,16 +59,13 @@ func (w *Watchdog) evict(ctx context.Context, owner *Owner, cause api.Cause) {
 	defer w.setEvicting(first, false)
 	w.Bookings.MarkEvicted(owner.Share.Holder, first, cause)
 	if cause == api.CauseDrain {
-		w.announce(owner, first.PID, cause, "mpshare: drain: ending this container, as the operator is draining its GPU")
+		const message = "mpshare: drain: ending this container, as the operator is draining its GPU"
+		w.announce(owner, api.KillEvent{Cause: cause, PID: first.PID, Message: message})
 		w.stopGracefully(ctx, owner)
 		return
 	}
-	remedy := "ask for more memory, or run fewer or smaller CUDA processes"
-	if cause == api.CauseClients {
-		remedy = "run fewer CUDA processes"
-	}
-	w.announce(owner, first.PID, cause, fmt.Sprintf(
-		"mpshare: %s: stopping this container, as it went over its share %d times within a minute; %s", cause, maxOffences, remedy))
+	message := fmt.Sprintf("mpshare: %s: stopping this container, as %s", cause, why)
+	w.announce(owner, api.KillEvent{Cause: cause, PID: first.PID, Message: message})
 	w.stopAtOnce(ctx, owner)
 }
 
@@ -92,7 +91,7 @@ func (w *Watchdog) stopGracefully(ctx context.Context, owner *Owner) {
 		for g, p := range w.processesOf(owner) {
 			if (p.ID == first) == isFirst {
 				own = append(own, p)
-				terminations.Go(func() { w.terminateClient(ctx, g, p) })
+				terminations.Go(func() { w.stopWork(ctx, g, p) })
 			}
 		}
 		terminations.Wait()
@@ -101,6 +100,7 @@ func (w *Watchdog) stopGracefully(ctx context.Context, owner *Owner) {
 		return
 	}
 	_ = first.Signal(unix.SIGTERM) // Here and below: it may have exited by itself.
+	_ = first.Signal(unix.SIGCONT)
 	grace, cancel := context.WithTimeout(ctx, drainGrace)
 	defer cancel()
 	first.Wait(grace)
@@ -114,7 +114,9 @@ func (w *Watchdog) stopGracefully(ctx context.Context, owner *Owner) {
 func (w *Watchdog) stopAtOnce(ctx context.Context, owner *Owner) {
 	first := owner.Container.Process
 	descendants := pause(first)
-	w.refresh(ctx, owner)
+	if !w.refresh(ctx, owner) { // It may have clients that we don't know of, whose queued work must finish first.
+		wait.Sleep(ctx, queueTimeout)
+	}
 	w.killOnGPUs(ctx, owner, func(Process) bool { return true })
 	if ctx.Err() != nil { // The next mpsd goes on with it.
 		return
@@ -152,15 +154,18 @@ func pause(first proc.ID) []proc.ID {
 	return slices.Collect(maps.Keys(paused))
 }
 
-// refresh brings the figures of a container's GPUs up to date, if they can be measured.
-func (w *Watchdog) refresh(ctx context.Context, owner *Owner) {
+// refresh brings the figures of a container's GPUs up to date, and reports whether all could be measured.
+func (w *Watchdog) refresh(ctx context.Context, owner *Owner) bool {
 	ctx, cancel := context.WithTimeout(ctx, figuresTimeout)
 	defer cancel()
-	var gpus sync.WaitGroup
+	var gpus errgroup.Group
 	for _, uuid := range owner.gpus {
-		gpus.Go(func() { _, _ = w.measureNow(ctx, uuid) }) // The last figures are then the best that there are.
+		gpus.Go(func() error {
+			_, err := w.measureNow(ctx, uuid)
+			return err
+		})
 	}
-	gpus.Wait()
+	return gpus.Wait() == nil
 }
 
 // processesOf yields each of a container's processes that was last seen on a GPU, once, with a GPU on which it is a client if there is one.

@@ -44,6 +44,11 @@ type fakeNode struct {
 	busy        int
 	names       map[string]proc.ID
 	keepsMemory atomic.Bool
+	guardian    fakeGuardian
+	// terminateErr is what terminate_client returns, and idle has the GPUs that run no kernel whatever busy says.
+	terminateErr error
+	idle         []string
+	wedged       atomic.Bool
 
 	mu         sync.Mutex
 	terminated []int
@@ -64,7 +69,7 @@ func newFakeNode(t *testing.T, mode config.Enforcement) *fakeNode {
 		n.view.GPUs = append(n.view.GPUs, g)
 	}
 	log, _ := test.NewNullLogger()
-	n.watchdog = New(Options{Enforcement: mode, Hardware: n, Bookings: n, Log: log, OnKill: func(api.Cause) {}})
+	n.watchdog = New(Options{Enforcement: mode, Hardware: n, Bookings: n, Guardian: &n.guardian, Log: log, OnKill: func(api.Cause) {}})
 	n.watchdog.driverOf = func(*fleet.View) Driver { return n }
 	return n
 }
@@ -72,9 +77,44 @@ func newFakeNode(t *testing.T, mode config.Enforcement) *fakeNode {
 func (n *fakeNode) View() *fleet.View                        { return &n.view }
 func (n *fakeNode) ErredSince(g fleet.GPU, _ time.Time) bool { return g.UUID == n.erred }
 func (*fakeNode) Recheck()                                   {}
-func (n *fakeNode) Busy(string) (int, error)                 { return n.busy, nil }
 func (n *fakeNode) Holders() []ledger.Holder                 { return n.holders }
 func (*fakeNode) MarkEvicted(string, proc.ID, api.Cause)     {}
+
+func (n *fakeNode) Busy(uuid string) (int, error) {
+	if slices.Contains(n.idle, uuid) {
+		return 0, nil
+	}
+	return n.busy, nil
+}
+
+func (n *fakeNode) Clients(uuid string) (pids []int, err error) {
+	processes, err := n.Processes(uuid)
+	for _, p := range processes {
+		if p.Client {
+			pids = append(pids, p.PID)
+		}
+	}
+	return pids, err
+}
+
+// fakeGuardian holds every dead client that it has been told of.
+type fakeGuardian struct {
+	off     bool
+	clients sync.Map
+}
+
+func (g *fakeGuardian) Guard(uuid string, clients []proc.ID) { g.clients.Store(uuid, clients) }
+func (g *fakeGuardian) Holds(id proc.ID) bool                { return !g.off && g.has(id) && !id.Alive() }
+func (g *fakeGuardian) Active() bool                         { return !g.off }
+
+func (g *fakeGuardian) has(id proc.ID) bool {
+	for _, clients := range g.clients.Range {
+		if slices.Contains(clients.([]proc.ID), id) {
+			return true
+		}
+	}
+	return false
+}
 
 // Processes leaves out those that have exited, unless the driver keeps their memory.
 func (n *fakeNode) Processes(uuid string) ([]gpu.Process, error) {
@@ -97,6 +137,9 @@ type fakePool struct{ *fakeNode }
 
 func (p fakePool) State() mps.State                       { return p.state }
 func (p fakePool) Clients(context.Context) ([]int, error) { return p.unlisted, nil }
+func (fakePool) Name() string                             { return "fake" }
+func (fakePool) StartClient(*exec.Cmd) error              { return nil }
+func (p fakePool) MarkWedged(proc.ID)                     { p.wedged.Store(true) }
 func (p fakePool) Retry()                                 { p.retried = true }
 
 func (p fakePool) Terminate(ctx context.Context, pid int) error {
@@ -104,7 +147,21 @@ func (p fakePool) Terminate(ctx context.Context, pid int) error {
 	p.terminated = append(p.terminated, pid)
 	p.mu.Unlock()
 	p.onTerminate(ctx, pid)
-	return nil
+	return p.terminateErr
+}
+
+// faultingPool has had a fault, and recovered, once faulted is set.
+type faultingPool struct {
+	fakePool
+	faulted bool
+}
+
+func (p *faultingPool) State() mps.State {
+	state := p.state
+	if p.faulted {
+		state.Faults++
+	}
+	return state
 }
 
 // book gives a holder a share of this size on each of these GPUs.

@@ -3,6 +3,7 @@ package watchdog
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sirupsen/logrus"
@@ -21,7 +22,9 @@ const (
 	// MPS gets terminateTimeout to stop a client's work, or only idleTimeout if the GPU runs no kernel that a kill could break.
 	terminateTimeout = 10 * time.Second
 	idleTimeout      = 500 * time.Millisecond
-	keptKills        = 50
+	// queueTimeout is how long a suspended client's queued work gets to finish, where neither MPS nor the guardian helps.
+	queueTimeout = 3 * time.Second
+	keptKills    = 50
 )
 
 // kill is the ending of one process.
@@ -85,15 +88,16 @@ func (w *Watchdog) kill(ctx context.Context, g fleet.GPU, v victim) (k *kill, be
 func (w *Watchdog) prepareKill(ctx context.Context, g fleet.GPU, v victim) {
 	if v.cause != "" { // Told first: once a container's first process is gone, so is its log.
 		message := fmt.Sprintf("mpshare: %s: ended process %q (pid %d on the node): %s", v.cause, v.Name, v.PID, v.why)
-		w.announce(v.Owner, v.PID, v.cause, message)
+		w.announce(v.Owner, api.KillEvent{Cause: v.cause, PID: v.PID, After: v.after, Message: message})
 	}
 	if v.cause == api.CauseFault { // A faulted server can't stop work.
+		w.letGo(v.ID)
 		return
 	}
 	if v.Owner != nil && v.ID == v.Owner.Container.Process { // The rest of the container ends with it.
 		w.killOnGPUs(ctx, v.Owner, func(p Process) bool { return p.ID != v.ID })
 	}
-	w.terminateClient(ctx, g, v.Process)
+	w.stopWork(ctx, g, v.Process)
 }
 
 // killOnGPUs kills the processes of a container that match and were last seen on a GPU, and returns once each has had its signal.
@@ -110,55 +114,83 @@ func (w *Watchdog) killOnGPUs(ctx context.Context, owner *Owner, matches func(Pr
 	}
 }
 
-// terminateClient keeps a kill in the middle of a kernel from harming the neighbours.
-func (w *Watchdog) terminateClient(ctx context.Context, g fleet.GPU, p Process) {
-	watcher := w.watcherOf(g.UUID)
-	if !p.Use.Client || g.MPS == nil || watcher == nil {
+// stopWork keeps a kill in the middle of a kernel from harming the neighbours.
+func (w *Watchdog) stopWork(ctx context.Context, g fleet.GPU, p Process) {
+	pool, watcher := poolOf(w.Hardware.View(), g, p.Owner), w.watcherOf(g.UUID)
+	if !p.Use.Client || pool == nil || watcher == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, terminateTimeout)
-	defer cancel()
-	go func() {
-		watcher.awaitIdle(ctx)
-		cancel()
-	}()
-	var err error
-	select {
-	case watcher.terminations <- struct{}{}:
-		if p.Signal(unix.SIGCONT) == nil { // MPS may wait for a client that is stopped.
-			err = g.MPS.Terminate(ctx, p.PID)
-		}
-		<-watcher.terminations
-	case <-ctx.Done():
-		err = ctx.Err()
+	gpus := []string{g.UUID}
+	if p.Owner != nil {
+		gpus = slices.Concat(gpus, p.Owner.gpus)
 	}
-	if err != nil {
-		w.Log.WithField("pid", p.PID).WithError(err).Warn("MPS did not stop a client's work before it was killed")
+	terminating, cancel := context.WithTimeout(ctx, terminateTimeout)
+	defer cancel()
+	idle := make(chan struct{})
+	go func() {
+		if w.awaitIdle(terminating, gpus) {
+			close(idle)
+			cancel()
+		}
+	}()
+	err := watcher.terminate(terminating, pool, p)
+	select {
+	case <-idle:
+		err = nil
+	default:
+	}
+	if err == nil {
+		w.letGo(p.ID)
+		return
+	}
+	w.Log.WithField("pid", p.PID).WithError(err).Warn("MPS did not stop a client's work before it was killed")
+	if !w.Guardian.Active() && ctx.Err() == nil && p.Signal(unix.SIGSTOP) == nil {
+		finishing, cancel := context.WithTimeout(ctx, queueTimeout)
+		defer cancel()
+		w.awaitIdle(finishing, gpus)
 	}
 }
 
-// awaitIdle returns when idleTimeout has passed and the GPU runs no kernel, or when ctx ends.
-func (w *watcher) awaitIdle(ctx context.Context) {
+func (w *watcher) terminate(ctx context.Context, pool Pool, p Process) error {
+	select {
+	case w.terminations <- struct{}{}:
+		defer func() { <-w.terminations }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := p.Signal(unix.SIGCONT); err != nil { // MPS may wait for a client that is stopped.
+		return err
+	}
+	return pool.Terminate(ctx, p.PID)
+}
+
+// awaitIdle returns true once idleTimeout has passed and none of the GPUs runs a kernel, or false when ctx ends.
+func (w *Watchdog) awaitIdle(ctx context.Context, gpus []string) bool {
+	mayBeBusy := func(uuid string) bool {
+		m, err := w.measureNow(ctx, uuid)
+		return err != nil || m.busy == nil || *m.busy > 0
+	}
 	for wait.Sleep(ctx, idleTimeout) {
-		if m, err := w.measureNow(ctx, w.uuid); err == nil && m.busy != nil && *m.busy == 0 {
-			return
+		if !slices.ContainsFunc(gpus, mayBeBusy) {
+			return true
 		}
 	}
+	return false
 }
 
 // announce tells the container's log, mpsd's log, the status and the metrics of a kill.
-func (w *Watchdog) announce(owner *Owner, pid int, cause api.Cause, message string) {
-	event := api.KillEvent{At: time.Now(), Cause: cause, PID: pid, Message: message}
-	log := w.Log.WithFields(logrus.Fields{"cause": cause, "pid": pid})
+func (w *Watchdog) announce(owner *Owner, event api.KillEvent) {
+	event.At = time.Now()
+	log := w.Log.WithFields(logrus.Fields{"cause": event.Cause, "pid": event.PID})
 	if owner != nil {
 		event.Holder, event.Container = owner.Holder, owner.Container.Name
 		log = shares.LogFor(log, owner.Holder).WithField("container", owner.Container.Name)
 	}
 	w.record(event, owner)
-	log.Warn(message)
-	w.OnKill(cause)
+	log.Warn(event.Message)
+	w.OnKill(event.Cause)
 	if owner != nil {
-		owner.Container.Process.WriteStderr(message)
+		owner.Container.Process.WriteStderr(event.Message)
 	}
 }
 

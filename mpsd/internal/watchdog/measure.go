@@ -3,11 +3,7 @@ package watchdog
 import (
 	"cmp"
 	"errors"
-	"os"
-	"slices"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/proc"
@@ -25,6 +21,8 @@ const (
 	settleTime = 2 * time.Second
 	// recheckAfter is how long a share's process that NVML lists exactly as before is taken to be the same one, to save reading /proc.
 	recheckAfter = 10 * time.Second
+	// releaseTimeout is how long the driver gets to release a dead process's memory, once the guardian has let go.
+	releaseTimeout = 5 * time.Second
 )
 
 var errNoDriver = errors.New("the driver can't be asked")
@@ -32,6 +30,7 @@ var errNoDriver = errors.New("the driver can't be asked")
 // Driver is what the watchdog asks of NVML. A gpu.Library is one.
 type Driver interface {
 	Processes(uuid string) ([]gpu.Process, error)
+	Clients(uuid string) ([]int, error)
 	Busy(uuid string) (int, error)
 }
 
@@ -53,8 +52,12 @@ type measurement struct {
 	processes, exited []Process
 	busy              *int
 	booked            map[ShareID]size.MiB
+	// ownServer has the shares whose clients take no slot of the shared server's.
+	ownServer map[ShareID]bool
 	// capacity is the memory that the GPU's shares may come to.
 	capacity size.MiB
+	// probing means that a canary may be taking memory.
+	probing bool
 }
 
 // Process is a process on a GPU.
@@ -64,10 +67,13 @@ type Process struct {
 	// Owner is nil if it is in no share.
 	Owner *Owner
 
-	// checkedAt is when /proc last showed it alive, and outsideSince when it was first seen in no share.
-	checkedAt, outsideSince time.Time
-	// unkillable means that it is stuck in the kernel, or has outlasted SIGKILL.
+	// checkedAt is when /proc last showed it alive. outsideSince is when it was first seen in no share, and deadSince dead.
+	checkedAt, outsideSince, deadSince time.Time
+	// unkillable means that it is stuck in the kernel, has outlasted SIGKILL, is inherited or is its share's own server.
 	unkillable bool
+	// inherited means that it has died, and processes that it forked keep its memory with their copies of its descriptors.
+	inherited bool
+	isServer  bool
 }
 
 // Total sums the memory of the processes that match, and reports whether NVML had a figure for each.
@@ -89,7 +95,7 @@ func In(share ShareID) func(Process) bool {
 func byAge(a, b Process) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.PID, b.PID)) }
 
 // measure asks NVML what runs on a GPU, and finds each process's share. before may be nil.
-func (w *Watchdog) measure(view *fleet.View, g fleet.GPU, before *measurement) (*measurement, error) {
+func (w *watcher) measure(view *fleet.View, g fleet.GPU, before *measurement) (*measurement, error) {
 	driver := w.driverOf(view)
 	if driver == nil {
 		return nil, errNoDriver
@@ -99,7 +105,7 @@ func (w *Watchdog) measure(view *fleet.View, g fleet.GPU, before *measurement) (
 	if err != nil {
 		return nil, err
 	}
-	m := &measurement{view: view, gpu: g, listedAt: time.Now(), processes: []Process{}}
+	m := &measurement{view: view, gpu: g, listedAt: time.Now(), processes: []Process{}, probing: w.probing.Load()}
 	if percent, err := driver.Busy(g.UUID); err == nil {
 		m.busy = &percent
 	} else if errors.Is(err, gpu.ErrHung) {
@@ -108,85 +114,12 @@ func (w *Watchdog) measure(view *fleet.View, g fleet.GPU, before *measurement) (
 	// Read after the list: a container is recorded before it runs, and freed only after it has exited.
 	holders := w.Bookings.Holders()
 	m.booked, m.capacity = bookingsOn(g, holders)
+	m.ownServer = ownServers(holders)
 	if len(listed) > 0 {
-		m.attribute(listed, ownersOf(holders), before, began)
+		owners := ownersOf(holders)
+		m.sort(w.identifyAll(listed, owners, before), owners, began, w.GuardianHold+w.releaseTimeout)
 	}
 	return m, nil
-}
-
-// attribute adds the listed processes, each with its owner. began is the clock tick before the list.
-func (m *measurement) attribute(listed []gpu.Process, owners owners, before *measurement, began uint64) {
-	earlier := map[int]Process{}
-	if before != nil {
-		for _, p := range slices.Concat(before.exited, before.processes) {
-			earlier[p.PID] = p
-		}
-	}
-	daemons := map[int]bool{}
-	for _, pool := range m.view.Pools {
-		daemons[pool.State().Daemon.PID] = true
-	}
-	delete(daemons, 0)
-
-	found, errs := make([]Process, len(listed)), make([]error, len(listed))
-	var lookups errgroup.Group
-	lookups.SetLimit(maxLookups)
-	for i, use := range listed {
-		p := earlier[use.PID]
-		p.Owner = owners.current(p.Owner)
-		if p.Owner != nil && p.Use == use && time.Since(p.checkedAt) < recheckAfter {
-			found[i] = p
-			continue
-		}
-		lookups.Go(func() error {
-			found[i], errs[i] = identify(use, p, owners)
-			return nil
-		})
-	}
-	_ = lookups.Wait() // Each has its own error.
-	for i, p := range found {
-		switch {
-		case daemons[p.Parent]:
-		// One that is younger than the list may only have the pid of the process that was listed.
-		case errs[i] != nil || p.Start >= began:
-			p.checkedAt = time.Time{}
-			m.exited = append(m.exited, p)
-		default:
-			m.processes = append(m.processes, p)
-		}
-	}
-	slices.SortFunc(m.processes, byAge)
-}
-
-// identify fails if the process has exited. earlier is the process that had its pid in the last measurement, if one did.
-func identify(use gpu.Process, earlier Process, owners owners) (Process, error) {
-	info, err := proc.Lookup(use.PID)
-	p := Process{Info: info, Use: use, unkillable: err != nil}
-	if err != nil {
-		p.Info, p.PID = earlier.Info, use.PID
-	} else {
-		p.checkedAt = time.Now()
-	}
-	if p.ID == earlier.ID {
-		p.Owner, p.outsideSince = earlier.Owner, earlier.outsideSince
-	}
-	if errors.Is(err, os.ErrProcessDone) {
-		return p, err
-	}
-	if p.Owner == nil {
-		p.Owner = owners.of(p.Info)
-	}
-	if p.Owner != nil {
-		p.outsideSince = time.Time{}
-		return p, nil
-	}
-	if err == nil && !p.Alive() {
-		return p, os.ErrProcessDone
-	}
-	if p.outsideSince.IsZero() {
-		p.outsideSince = time.Now()
-	}
-	return p, nil
 }
 
 // bookingsOn returns what each share has booked on a GPU, and the memory that they may come to.
@@ -202,8 +135,8 @@ func bookingsOn(g fleet.GPU, holders []ledger.Holder) (booked map[ShareID]size.M
 				}
 				booked[ShareID{h.Key(), share.Name}], sum = slice.Memory, sum+slice.Memory
 				for _, c := range h.Containers {
-					if c.Share == share.Name && c.Reserve > 0 {
-						capacity = max(capacity, g.Memory-c.Reserve)
+					if c.Share == share.Name { // An earlier release's record has no reserve, nor has one that was rebuilt.
+						capacity = max(capacity, g.Memory-cmp.Or(c.Reserve, config.Default().ReserveMemory))
 					}
 				}
 			}
@@ -215,14 +148,26 @@ func bookingsOn(g fleet.GPU, holders []ledger.Holder) (booked map[ShareID]size.M
 	return booked, capacity
 }
 
+func ownServers(holders []ledger.Holder) map[ShareID]bool {
+	own := map[ShareID]bool{}
+	for _, h := range holders {
+		for _, share := range h.Shares {
+			if share.OwnServer {
+				own[ShareID{h.Key(), share.Name}] = true
+			}
+		}
+	}
+	return own
+}
+
 // outsiders returns what placement must not offer, although nobody has booked it.
 func (m *measurement) outsiders() (all []shares.Outsider) {
 	hasSlot := map[ShareID]bool{}
 	for _, p := range m.processes {
 		switch {
 		case p.Owner == nil:
-			all = append(all, shares.Outsider{Process: p.ID, GPU: m.gpu.UUID, Memory: p.Use.Memory, Client: p.Use.Client})
-		case !p.Use.Client:
+			all = append(all, shares.Outsider{Process: p.ID, GPU: m.gpu.UUID, Memory: p.Use.Memory, Client: p.Use.Client, Inherited: p.inherited})
+		case !p.Use.Client || m.ownServer[p.Owner.Share]:
 		case m.booked[p.Owner.Share] > 0 && !hasSlot[p.Owner.Share]:
 			hasSlot[p.Owner.Share] = true
 		default:

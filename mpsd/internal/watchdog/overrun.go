@@ -14,7 +14,7 @@ import (
 // overrun is a share that uses more of a GPU than its booking and the slack.
 type overrun struct {
 	booked, used size.MiB
-	// newest is its youngest process that holds memory there, and is unkillable only if all of them are.
+	// newest is its youngest process that holds memory there. It is unkillable only if those that can be killed are within the booking.
 	newest Process
 }
 
@@ -40,11 +40,16 @@ func overruns(booked map[ShareID]size.MiB, processes []Process) (over []overrun,
 			continue
 		}
 		claimed += used
-		own = slices.DeleteFunc(own, func(p Process) bool { return p.Use.Memory == 0 })
-		if slices.ContainsFunc(own, func(p Process) bool { return !p.unkillable }) {
-			own = slices.DeleteFunc(own, func(p Process) bool { return p.unkillable })
+		// A process that is slow to go is no reason to end siblings that keep to the booking.
+		stuck, _ := Total(own, func(p Process) bool { return p.unkillable && !p.isServer })
+		stuckIsCause := used-stuck <= booked[share]+booking.Slack
+		own = slices.DeleteFunc(own, func(p Process) bool { return p.Use.Memory == 0 || p.isServer || p.unkillable != stuckIsCause })
+		if i := slices.IndexFunc(own, func(p Process) bool { return p.inherited }); i >= 0 {
+			own = own[i : i+1]
 		}
-		over = append(over, overrun{booked[share], used, slices.MaxFunc(own, byAge)})
+		if len(own) > 0 {
+			over = append(over, overrun{booked[share], used, slices.MaxFunc(own, byAge)})
+		}
 	}
 	slices.SortFunc(over, func(a, b overrun) int {
 		return cmp.Or(cmp.Compare(b.used-b.booked, a.used-a.booked), cmp.Compare(b.newest.Start, a.newest.Start))
@@ -69,7 +74,7 @@ func (m *measurement) isShort(mode config.Enforcement, over []overrun, claimed s
 // pickForMemory returns the next process to kill for an overrun, if there is one.
 func (m *measurement) pickForMemory(mode config.Enforcement, processes []Process) (victim, bool) {
 	over, claimed := overruns(m.booked, processes)
-	i := slices.IndexFunc(over, func(o overrun) bool { return !o.newest.unkillable })
+	i := slices.IndexFunc(over, func(o overrun) bool { return !o.newest.unkillable || o.newest.inherited })
 	if i < 0 || !m.isShort(mode, over, claimed) {
 		return victim{}, false
 	}
@@ -77,7 +82,7 @@ func (m *measurement) pickForMemory(mode config.Enforcement, processes []Process
 	if mode == config.Strict {
 		rule = "enforcement is strict"
 	}
-	return victim{over[i].newest, api.CauseOverrun, fmt.Sprintf(
+	return victim{Process: over[i].newest, cause: api.CauseOverrun, why: fmt.Sprintf(
 		"its share uses %s of %s but booked %s, and %s; ask for more memory, or use less",
 		over[i].used, m.gpu.Name(m.gpu.Index), over[i].booked, rule)}, true
 }

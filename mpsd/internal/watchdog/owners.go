@@ -2,9 +2,11 @@ package watchdog
 
 import (
 	"path"
+	"slices"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/proc"
+	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
@@ -19,13 +21,26 @@ type Owner struct {
 	Share     ShareID
 	Holder    api.Holder
 	Container ledger.Container
-	// gpus are its share's.
-	gpus []string
+	// gpus and servers are its share's.
+	gpus    []string
+	servers []fleet.Server
+}
+
+// serverOn names the share's own server on a GPU. It is empty if the share has none, or o is nil.
+func (o *Owner) serverOn(uuid string) string {
+	if o != nil {
+		for _, server := range o.servers {
+			if slices.Contains(server.GPUs, uuid) {
+				return server.Name
+			}
+		}
+	}
+	return ""
 }
 
 func newOwner(h ledger.Holder, c ledger.Container) *Owner {
 	share, _ := h.Share(c.Share)
-	return &Owner{ShareID{h.Key(), c.Share}, h.Holder, c, share.UUIDs()}
+	return &Owner{ShareID{h.Key(), c.Share}, h.Holder, c, share.UUIDs(), fleet.ServersOf(h.Key(), share)}
 }
 
 // owners finds the container that a process belongs to.
@@ -34,11 +49,18 @@ type owners struct {
 	byFirstProcess map[proc.ID]*Owner
 	// byAncestor has plain processes, which have no cgroup of their own, and adopt their orphans instead.
 	byAncestor map[proc.ID]*Owner
+	// byServer has the shares that have their own, each with no container.
+	byServer map[string]*Owner
 }
 
 func ownersOf(holders []ledger.Holder) owners {
-	o := owners{map[string]*Owner{}, map[proc.ID]*Owner{}, map[proc.ID]*Owner{}}
+	o := owners{map[string]*Owner{}, map[proc.ID]*Owner{}, map[proc.ID]*Owner{}, map[string]*Owner{}}
 	for _, h := range holders {
+		for _, share := range h.Shares {
+			for _, server := range fleet.ServersOf(h.Key(), share) {
+				o.byServer[server.Name] = newOwner(h, ledger.Container{Share: share.Name})
+			}
+		}
 		for _, c := range h.Containers {
 			owner := newOwner(h, c)
 			o.byFirstProcess[c.Process] = owner

@@ -1,6 +1,7 @@
 package watchdog
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync"
@@ -38,7 +39,7 @@ func (w *Watchdog) AwaitRoom(ctx context.Context, a shares.Admission) error {
 	causes := make([]string, len(a.Share.Slices))
 	var gpus sync.WaitGroup
 	for i, slice := range a.Share.Slices {
-		gpus.Go(func() { causes[i] = w.awaitRoomOn(ctx, slice.UUID, id, isNew) })
+		gpus.Go(func() { causes[i] = w.awaitRoomOn(ctx, slice.UUID, id, a.Container, isNew) })
 	}
 	gpus.Wait()
 	for i, cause := range causes {
@@ -55,14 +56,14 @@ func (w *Watchdog) AwaitRoom(ctx context.Context, a shares.Admission) error {
 }
 
 // awaitRoomOn returns what was in the way when ctx ended, or "".
-func (w *Watchdog) awaitRoomOn(ctx context.Context, uuid string, share ShareID, isNew bool) (cause string) {
+func (w *Watchdog) awaitRoomOn(ctx context.Context, uuid string, share ShareID, container string, isNew bool) (cause string) {
 	for {
 		bounded, cancel := context.WithTimeout(ctx, figuresTimeout)
 		m, err := w.measureNow(bounded, uuid)
 		cancel()
 		switch {
 		case err == nil:
-			cause = m.obstacle(w.Enforcement, share, isNew)
+			cause = cmp.Or(m.obstacle(w.Enforcement, share, isNew), m.earlierRun(share, container))
 		case ctx.Err() != nil && cause != "":
 		case isNew:
 			cause = fmt.Sprintf("the GPU can't be measured (%v)", err)
@@ -83,7 +84,7 @@ func (m *measurement) obstacle(mode config.Enforcement, share ShareID, isNew boo
 	unreleased := m.unreleased(share) + outside - settled
 	slots := m.slots(m.processes)
 	// A new share also waits while it would start in a neighbour's room. One that has run before needs only its own.
-	lacksMemory, lacksSlot := true, slots.byShare[share] == 0 && slots.lacking() > 0
+	lacksMemory, lacksSlot := true, !m.ownServer[share] && slots.byShare[share] == 0 && slots.lacking() > 0
 	if !isNew {
 		others, _ := Total(m.processes, func(p Process) bool { return !In(share)(p) })
 		exited, _ := Total(m.exited, func(Process) bool { return true })
@@ -96,16 +97,29 @@ func (m *measurement) obstacle(mode config.Enforcement, share ShareID, isNew boo
 		return fmt.Sprintf("the driver has yet to release %s of processes that have ended", unreleased)
 	case isNew && enforced && outside > 0 && claimed+outside > m.gpu.Memory:
 		return fmt.Sprintf("processes outside any share hold %s", outside)
+	case isNew && m.probing && !m.hasRoomForCanary():
+		return "mpsd is testing an MPS server there"
 	case lacksSlot && enforced:
 		return fmt.Sprintf("it has %d MPS clients, of the %d that it takes", slots.used, slots.limit)
 	}
 	return ""
 }
 
+// earlierRun says whether a container that has been restarted must wait for its last run's memory, or is empty.
+func (m *measurement) earlierRun(share ShareID, container string) string {
+	held, _ := Total(m.exited, func(p Process) bool {
+		return In(share)(p) && p.Owner.Container.Name == container && !p.Owner.Container.Process.Alive()
+	})
+	if held == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the driver has yet to release %s of this container's last run", held)
+}
+
 // unreleased sums the memory of exited processes, but for what lies within the booking of a share other than this one.
 func (m *measurement) unreleased(share ShareID) (sum size.MiB) {
 	for _, p := range m.exited {
-		if p.Owner != nil && p.Owner.Share != share {
+		if p.Owner != nil && p.Owner.Share != share && m.booked[p.Owner.Share] > 0 {
 			live, _ := Total(m.processes, In(p.Owner.Share))
 			exited, _ := Total(m.exited, In(p.Owner.Share))
 			if live+exited <= m.booked[p.Owner.Share] {

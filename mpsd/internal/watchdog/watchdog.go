@@ -4,11 +4,13 @@
 // process that is in no share, unless that process is a client of a faulted pool.
 //
 // Each GPU has a goroutine that measures it and picks what to kill. Each kill has another, so one that blocks holds up nothing else.
+// Two more goroutines of each GPU tell the guardian of its clients, and run the canary against its servers.
 package watchdog
 
 import (
 	"context"
 	"maps"
+	"os/exec"
 	"slices"
 	"sync"
 	"time"
@@ -19,6 +21,7 @@ import (
 	"mpshare.dev/mpshare/internal/config"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/wait"
+	"mpshare.dev/mpshare/mpsd/internal/canary"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/shares"
@@ -49,14 +52,17 @@ type Options struct {
 	Enforcement config.Enforcement
 	Hardware    Hardware
 	Bookings    Bookings
-	Log         logrus.FieldLogger
+	Guardian    Guardian
+	// GuardianHold is the longest that the guardian keeps a dead client's memory.
+	GuardianHold time.Duration
+	Log          logrus.FieldLogger
 	// OnKill hears of each process that is killed.
 	OnKill func(api.Cause)
 }
 
 // Report is each GPU's last measurement, however old, and the kills so far.
 type Report struct {
-	// Usage has each GPU's processes by its UUID, MPS's servers aside. A GPU that has never been measured is absent.
+	// Usage has each GPU's processes by its UUID, the shared server aside. A GPU that has never been measured is absent.
 	Usage map[string][]Process
 	// Busy has the GPUs for which NVML says how busy they are.
 	Busy map[string]int
@@ -68,7 +74,10 @@ type Report struct {
 // Watchdog watches a node's GPUs.
 type Watchdog struct {
 	Options
-	driverOf func(*fleet.View) Driver
+	// These stand for the constants and functions of the same names, but in tests.
+	driverOf                                func(*fleet.View) Driver
+	startCanary                             func(context.Context, canary.Probe, func(*exec.Cmd) error) canary.Verdict
+	probeInterval, probeGap, releaseTimeout time.Duration
 	// discover has Run look for GPUs that have no watcher.
 	discover wait.Trigger
 	// background has the watchers, kills and evictions.
@@ -94,6 +103,7 @@ type Watchdog struct {
 func New(options Options) *Watchdog {
 	return &Watchdog{
 		Options: options, driverOf: driverOf, discover: wait.NewTrigger(),
+		startCanary: canary.Run, probeInterval: probeInterval, probeGap: probeGap, releaseTimeout: releaseTimeout,
 		watchers: map[string]*watcher{}, overruns: map[ShareID]int{}, kills: map[proc.ID]*kill{},
 		offences: map[proc.ID][]time.Time{}, evicting: map[proc.ID]bool{}, unstarted: map[ShareID]bool{},
 	}
@@ -120,6 +130,18 @@ func (w *Watchdog) Measured(uuid string) (time.Time, error) {
 		return time.Time{}, latest.err
 	}
 	return latest.last.listedAt, latest.err
+}
+
+// ServerOf names the own server of a process's share, as it was last measured. It is empty for any other process.
+func (w *Watchdog) ServerOf(uuid string, pid int) string {
+	if m := w.latest(uuid).last; m != nil {
+		for _, p := range slices.Concat(m.processes, m.exited) {
+			if p.PID == pid {
+				return p.Owner.serverOn(uuid)
+			}
+		}
+	}
+	return ""
 }
 
 // Run keeps a watcher on each GPU until ctx ends, and goes on with the evictions that an earlier mpsd began.

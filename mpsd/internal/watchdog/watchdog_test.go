@@ -221,6 +221,7 @@ func TestAConfigChangeMakesNoVictim(t *testing.T) {
 		"gpus leaves it out, with an older record":  {0, 0},
 		"less is usable than is booked":             {5000, 128},
 		"less than is booked, with an older record": {5000, 0},
+		"less than is used, with an older record":   {7000, 0},
 		"less is usable than is used":               {7000, 128},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -3,6 +3,7 @@ package watchdog
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"mpshare.dev/mpshare/internal/wait"
@@ -23,11 +24,19 @@ var errNoAnswer = errors.New("NVML has not answered")
 // watcher measures and enforces one GPU.
 type watcher struct {
 	*Watchdog
-	uuid         string
-	remeasure    wait.Trigger
+	uuid                        string
+	remeasure, reguard, reprobe wait.Trigger
+	// probing means that a canary may be taking memory.
+	probing      atomic.Bool
 	terminations chan struct{}
-	// attempt is guarded by the watchdog's mu.
+
+	// These are guarded by the watchdog's mu.
 	attempt attempt
+	clients map[int]*mpsClient
+	// deaths has the latest clients that may have died with work queued, oldest first.
+	deaths []*mpsClient
+	// suspected has the servers that have had such a death since they were probed. The shared one has no name.
+	suspected map[string]bool
 
 	// The rest belong to run. logged has the shares that were over in the last measurement, so that each overrun is logged once.
 	logged   map[ShareID]bool
@@ -53,6 +62,7 @@ func (w *Watchdog) addWatcher(uuid string) *watcher {
 	}
 	w.watchers[uuid] = &watcher{
 		Watchdog: w, uuid: uuid, remeasure: wait.NewTrigger(), terminations: make(chan struct{}, maxTerminations),
+		reguard: wait.NewTrigger(), reprobe: wait.NewTrigger(), suspected: map[string]bool{},
 		attempt: attempt{next: make(chan struct{})},
 	}
 	return w.watchers[uuid]
@@ -60,7 +70,13 @@ func (w *Watchdog) addWatcher(uuid string) *watcher {
 
 func (w *Watchdog) watch(ctx context.Context, uuid string) {
 	if added := w.addWatcher(uuid); added != nil {
-		w.background.Go(func() { added.run(ctx) })
+		watching, stop := context.WithCancel(ctx)
+		w.background.Go(func() { added.guardClients(watching) })
+		w.background.Go(func() { added.probeServers(watching) })
+		w.background.Go(func() {
+			defer stop()
+			added.run(ctx)
+		})
 	}
 }
 
@@ -73,6 +89,7 @@ func (w *watcher) run(ctx context.Context) {
 			w.round(ctx, view, g)
 		} else if view.Problem == nil {
 			w.remove()
+			w.Guardian.Guard(w.uuid, nil)
 			return
 		}
 		interval := measureInterval
@@ -91,10 +108,10 @@ func (w *watcher) round(ctx context.Context, view *fleet.View, g fleet.GPU) {
 	m, err := w.measure(view, g, w.latest(w.uuid).last)
 	w.publish(began, m, err)
 	if err != nil {
-		w.recoverPool(ctx, &measurement{view: view, gpu: g}) // MPS can still name the clients of a faulted server.
+		w.recoverPools(ctx, &measurement{view: view, gpu: g}) // MPS can still name the clients of a faulted server.
 		return
 	}
-	w.recoverPool(ctx, m)
+	w.recoverPools(ctx, m)
 	w.enforce(ctx, m)
 }
 

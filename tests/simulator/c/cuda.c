@@ -58,6 +58,8 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
 	return cuda_request("retain\t%d", device);
 }
 
+int cuDevicePrimaryCtxRelease_v2(int device) { return cuda_request("release\t%d", device); }
+
 int cuCtxSetCurrent(void *context) {
 	current = (intptr_t)context;
 	return cuda_request("cuda-count");
@@ -76,6 +78,9 @@ int cuMemAlloc_v2(unsigned long long *pointer, size_t bytes) {
 		sscanf(cuda_reply, "%llu", pointer);
 	return code;
 }
+
+// It keeps no data.
+int cuMemcpyHtoD_v2(unsigned long long, const void *, size_t) { return in_context("synchronize", 0); }
 
 int cuMemGetInfo_v2(size_t *available, size_t *total) {
 	int code = in_context("memory-info", 0);

@@ -74,16 +74,21 @@ static int join_mps(struct channel *daemon, char *ticket) {
 	return 0;
 }
 
-static int attach(bool graphics, const char *ticket) {
+// daemon is the socket to MPS, or -1. With that of /dev/nvidia-uvm, it stays open for as long as the client lives.
+static int attach(bool graphics, const char *ticket, int daemon) {
 	char nodes[4096] = "";
+	int uvm = open("/dev/nvidia-uvm", O_PATH | O_CLOEXEC);
 	list_nodes("/dev", nodes, sizeof nodes);
 	list_nodes("/dev/nvidia-caps", nodes, sizeof nodes);
 	kernel.fd = dial_kernel();
-	int code = request(&kernel, cuda_reply, "cuda-init\t%s\t%s\t%s\t%s\t%s\t%s\t%s", graphics ? "graphics" : "compute", ticket, nodes,
+	int code = request(&kernel, cuda_reply, "cuda-init\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%d %d",
+	                   graphics ? "graphics" : "compute", ticket, nodes,
 	                   variable("CUDA_VISIBLE_DEVICES", "*"), variable("CUDA_DEVICE_ORDER", ""),
-	                   variable("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", ""), variable("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", ""));
-	if (code)
+	                   variable("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", ""), variable("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", ""), uvm, daemon);
+	if (code) {
 		close(kernel.fd);
+		close(uvm);
+	}
 	return code == CHANNEL_BROKEN ? fail(CUDA_ERROR_NO_DEVICE, "there is no driver here") : code;
 }
 
@@ -92,10 +97,10 @@ static int open_once(bool graphics) {
 	snprintf(control, sizeof control, "%s/control", variable("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"));
 	struct channel daemon = CHANNEL_CLOSED;
 	if (graphics || (daemon.fd = dial(control, SOCK_SEQPACKET)) < 0)
-		return attach(graphics, ticket);
+		return attach(graphics, ticket, -1);
 	// The daemon keeps the server for us until we hang up.
-	int code = join_mps(&daemon, ticket) ?: attach(graphics, ticket);
-	close(daemon.fd);
+	int code = join_mps(&daemon, ticket) ?: attach(graphics, ticket, daemon.fd);
+	shutdown(daemon.fd, SHUT_WR);
 	return code;
 }
 

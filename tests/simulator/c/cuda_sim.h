@@ -12,6 +12,7 @@ enum {
 	CUDA_ERROR_NO_DEVICE = 100,
 	CUDA_ERROR_INVALID_CONTEXT = 201,
 	CUDA_ERROR_OPERATING_SYSTEM = 304,
+	CUDA_ERROR_LAUNCH_FAILED = 719,
 	CUDA_ERROR_NOT_SUPPORTED = 801,
 	CUDA_ERROR_MPS_CONNECTION_FAILED = 805,
 	CUDA_ERROR_MPS_CLIENT_TERMINATED = 810,
@@ -25,6 +26,7 @@ int cuGetErrorName(int code, const char **name);
 int cuDeviceGet(int *device, int ordinal);
 int cuDeviceGetAttribute(int *value, int attribute, int device);
 int cuDevicePrimaryCtxRetain(void **context, int device);
+int cuDevicePrimaryCtxRelease_v2(int device);
 int cuCtxSetCurrent(void *context);
 int cuCtxSynchronize(void);
 int cuMemAlloc_v2(unsigned long long *pointer, size_t bytes);

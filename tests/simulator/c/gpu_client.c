@@ -11,6 +11,9 @@
 
 #define MIB (1024.0 * 1024)
 #define FOREVER 1e9 // seconds
+// A busy client tops its queue up to QUEUED_MS of work, every LAUNCH_INTERVAL seconds.
+#define QUEUED_MS 1000
+#define LAUNCH_INTERVAL 0.2
 
 struct unit {
 	const char *name;
@@ -29,12 +32,13 @@ struct options {
 	size_t bytes;
 	double seconds, fraction;
 	enum framework framework;
-	int device, graphics, busy, ignore_term, libraries, fill;
+	int device, graphics, busy, endless, illegal_access, keep_context, fork, ignore_term, libraries, fill;
 };
 
 static _Noreturn void usage(void) {
 	fputs("usage: gpu-client [--alloc SIZE] [--hold DURATION] [--device N] [--graphics] [--busy] [--ignore-term]\n"
-	      "                  [--as bare|pytorch|vllm|jax] [--fraction F] [--libraries] [--fill]\n",
+	      "                  [--as bare|pytorch|vllm|jax] [--fraction F] [--libraries] [--fill]\n"
+	      "                  [--endless] [--illegal-access] [--keep-context] [--fork]\n",
 	      stderr);
 	exit(2);
 }
@@ -98,6 +102,10 @@ static struct options parse(int argc, char **argv) {
 	    {"fill", no_argument, &o.fill, 1},
 	    {"graphics", no_argument, &o.graphics, 1},
 	    {"busy", no_argument, &o.busy, 1},
+	    {"endless", no_argument, &o.endless, 1},
+	    {"illegal-access", no_argument, &o.illegal_access, 1},
+	    {"keep-context", no_argument, &o.keep_context, 1},
+	    {"fork", no_argument, &o.fork, 1},
 	    {"ignore-term", no_argument, &o.ignore_term, 1},
 	    {0},
 	};
@@ -172,13 +180,35 @@ static double now(void) {
 	return t.tv_sec + t.tv_nsec / 1e9;
 }
 
+static int launch(const struct options *o) {
+	return cuda_request("launch\t%d\t%.0f", o->device, o->endless ? FOREVER * 1000 : QUEUED_MS);
+}
+
 static void hold(const struct options *o) {
 	double end = now() + o->seconds;
-	int code = cuda_request("hold\t%.0f", o->seconds * 1000);
+	int code = 0;
+	while (o->busy && !o->endless && !code && end - now() > LAUNCH_INTERVAL)
+		code = cuda_request("hold\t%.0f", LAUNCH_INTERVAL * 1000) ?: launch(o);
+	double left = end - now();
+	if (!code || code == CUDA_ERROR_LAUNCH_FAILED)
+		code = cuda_request("hold\t%.0f", left > 0 ? left * 1000 : 0);
 	if (code == CUDA_ERROR_MPS_CLIENT_TERMINATED && o->ignore_term)
 		while (now() < end)
 			usleep(100000);
 	check("cuCtxSynchronize", code ?: cuCtxSynchronize());
+}
+
+static int released_device;
+
+// release_context is what CUDA's runtime does when a program exits in the ordinary way.
+static void release_context(void) { cuDevicePrimaryCtxRelease_v2(released_device); }
+
+// fork_worker leaves a child that has the client's descriptors and never calls CUDA, as a data loader's worker does.
+static void fork_worker(const struct options *o) {
+	if (fork() == 0) {
+		sleep(o->seconds);
+		_exit(0);
+	}
 }
 
 // A container's first process gets no default action for a signal.
@@ -202,10 +232,17 @@ int main(int argc, char **argv) {
 		check("cuDevicePrimaryCtxRetain", cuda_request("retain-pytorch\t%d", device));
 	check("cuDevicePrimaryCtxRetain", cuDevicePrimaryCtxRetain(&context, device));
 	check("cuCtxSetCurrent", cuCtxSetCurrent(context));
+	released_device = device;
+	if (!o.keep_context)
+		atexit(release_context);
 	size_t allocated = allocate_all(&o, device);
 	check("cuMemGetInfo", cuMemGetInfo_v2(&available, &total));
-	if (o.busy)
-		check("cuLaunchKernel", cuda_request("launch\t%d", device));
+	if (o.busy || o.endless)
+		check("cuLaunchKernel", launch(&o));
+	if (o.illegal_access)
+		check("cuLaunchKernel", cuda_request("illegal-access\t%d", device));
+	if (o.fork)
+		fork_worker(&o);
 
 	printf("allocated=%zuMi device=%s sms=%d free=%zuMi total=%zuMi mps=%s\n", allocated >> 20, uuid, sms, available >> 20,
 	       total >> 20, mps ? "true" : "false");

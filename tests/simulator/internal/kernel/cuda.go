@@ -42,14 +42,17 @@ type cudaState struct {
 
 // view is a GPU as one process sees it. It is a context once it uses memory.
 type view struct {
-	owner       *session
-	gpu         *Device
-	sms, limit  int
-	used        int
-	busy        bool
-	allocations map[int]int
-	lastAddress int
+	owner      *session
+	gpu        *Device
+	sms, limit int
+	used       int
+	// Its queued work runs from busySince to busyUntil.
+	busySince, busyUntil time.Time
+	allocations          map[int]int
+	lastAddress          int
 }
+
+func (v *view) runsAt(t time.Time) bool { return !t.Before(v.busySince) && t.Before(v.busyUntil) }
 
 // footprint is what a context takes of its GPU, and what NVML reports for it.
 func (v *view) footprint() int { return v.used + overheadBytes*boolToInt(v.owner.role == asMPS) }
@@ -140,6 +143,9 @@ func retain(sizes contextSizes) viewHandler {
 		if v.used > 0 {
 			return nil, nil
 		}
+		if err := k.awaitUnwedged(v.owner, v.owner.server, wedgedAtContext); err != nil {
+			return nil, err
+		}
 		return nil, k.createContext(v, sizes.bytes(v.sms))
 	}
 }
@@ -221,12 +227,34 @@ func memoryInfo(k *kernel, v *view, _ int) (wire.Words, *wire.Error) {
 	return wire.Numbers(min(v.limit-v.used, v.gpu.bytes()-k.used(v.gpu)), v.gpu.bytes()), nil
 }
 
-func launch(_ *kernel, v *view, _ int) (wire.Words, *wire.Error) {
-	v.busy = true
+// launch tops the queue up to this many milliseconds of work.
+func launch(_ *kernel, v *view, milliseconds int) (wire.Words, *wire.Error) {
+	now := time.Now()
+	if !v.runsAt(now) {
+		v.busySince = now
+	}
+	v.busyUntil = now.Add(time.Duration(milliseconds) * time.Millisecond)
 	return nil, nil
 }
 
+// synchronize ends the queued work without the wait.
 func synchronize(_ *kernel, v *view, _ int) (wire.Words, *wire.Error) {
-	v.busy = false
+	if now := time.Now(); v.runsAt(now) {
+		v.busyUntil = now
+	}
+	return nil, nil
+}
+
+func releaseContext(_ *kernel, v *view, _ int) (wire.Words, *wire.Error) {
+	v.used, v.busyUntil = 0, time.Time{}
+	return nil, nil
+}
+
+func accessIllegally(k *kernel, v *view, _ int) (wire.Words, *wire.Error) {
+	k.raise(xidPageFault, v.gpu)
+	if server := v.owner.server; server != nil {
+		k.faultServer(server, v.gpu)
+	}
+	v.owner.failure = wire.Errorf(cudaLaunchFailed, "an illegal memory access was encountered")
 	return nil, nil
 }

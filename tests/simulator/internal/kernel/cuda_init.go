@@ -37,6 +37,9 @@ func (k *kernel) cudaInit(s *session, args wire.Words) (wire.Words, *wire.Error)
 	if server == nil {
 		return nil, wire.Errorf(cudaConnectionFailed, "the MPS server has gone")
 	}
+	if err := k.awaitUnwedged(s, server, wedgedAtConnect); err != nil {
+		return nil, err
+	}
 	if k.faulted(server) {
 		return nil, wire.Errorf(cudaServerNotReady, "the MPS server is handling a fatal GPU error")
 	}
@@ -46,6 +49,7 @@ func (k *kernel) cudaInit(s *session, args wire.Words) (wire.Words, *wire.Error)
 		return nil, err
 	}
 	s.server = server
+	s.copyDescriptors(args.At(7))
 	s.limitSMs(ticket.Percentage, percentage)
 	k.limitMemory(s, ticket.MiB, limits)
 	server.logf("Status of client {%d, 1} is ACTIVE", s.PID)

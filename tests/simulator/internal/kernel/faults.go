@@ -18,6 +18,7 @@ const (
 	serverHangs          = "server-hangs"
 	serverSlow           = "server-slow"
 	serverFault          = "server-fault"
+	serverWedged         = "server-wedged"
 	gpuLost              = "gpu-lost"
 	xidRaised            = "xid"
 	notLoaded            = "not-loaded"
@@ -34,13 +35,14 @@ const (
 // FaultNames lists the faults that can be staged.
 func FaultNames() []string {
 	return []string{
-		serverFails, serverSilent, serverHangs, serverSlow, serverFault, gpuLost, xidRaised,
+		serverFails, serverSilent, serverHangs, serverSlow, serverFault, serverWedged, gpuLost, xidRaised,
 		notLoaded, versionMismatch, noDevice, processMemoryUnknown, memoryUnsupported, modeRefused, modeReset,
 		nvmlHangs, processListFails,
 	}
 }
 
 const (
+	xidPageFault         = 31
 	xidStoppedProcessing = 43
 	xidClassError        = 69
 	xidOffTheBus         = 79
@@ -76,6 +78,11 @@ func checkFault(f simulator.Fault) *wire.Error {
 	case serverSlow:
 		if _, err := time.ParseDuration(f.Value); err != nil {
 			return wire.Errorf(refused, "%s needs a duration, such as 3s", f.Name)
+		}
+		return nil
+	case serverWedged:
+		if f.Value != wedgedAtConnect && f.Value != wedgedAtContext {
+			return wire.Errorf(refused, "%s needs the step that hangs: %s or %s", f.Name, wedgedAtConnect, wedgedAtContext)
 		}
 		return nil
 	case xidRaised:
@@ -114,19 +121,23 @@ func (k *kernel) stage(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 		f.GPU, targets = d.UUID, Hardware{d}
 	}
 	for _, d := range targets {
-		k.trigger(f.Name, args.Int(1), d)
+		k.trigger(f.Name, args[1:], d)
 	}
-	if !slices.Contains([]string{xidRaised, serverFault, modeReset}, f.Name) {
+	if !slices.Contains([]string{xidRaised, serverFault, serverWedged, modeReset}, f.Name) {
 		k.faults = append(k.faults, f)
 	}
 	return nil, nil
 }
 
 // trigger applies a fault's immediate effects to a card or a MIG device.
-func (k *kernel) trigger(name string, xid int, d *Device) {
+func (k *kernel) trigger(name string, value wire.Words, d *Device) {
 	switch name {
 	case xidRaised:
-		k.raise(xid, d)
+		k.raise(value.Int(0), d)
+	case serverWedged:
+		for _, c := range k.contextsOn(d) {
+			c.owner.wedgedAt = value.At(0)
+		}
 	case modeReset:
 		d.mode = modeDefault
 	case gpuLost:
@@ -148,9 +159,12 @@ func (k *kernel) clear(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 		return nil, err
 	}
 	k.faults = slices.DeleteFunc(k.faults, func(f simulator.Fault) bool { return name == "" || f.Name == name })
-	if name == "" || name == serverFault {
-		for _, s := range k.sessions {
+	for _, s := range k.sessions {
+		if name == "" || name == serverFault {
 			s.stuck = false
+		}
+		if name == "" || name == serverWedged {
+			s.wedgedAt = ""
 		}
 	}
 	return nil, nil

@@ -1,7 +1,7 @@
 // Package kernel plays NVIDIA's kernel module: the one process that knows the
 // GPUs and what runs on them. Like the real one, it learns who a caller is from
-// Linux, and frees what a process held when its connection closes. Who may
-// reach an MPS server is left to package mps.
+// Linux, and frees what a process held when its last descriptor is released.
+// Who may reach an MPS server is left to package mps.
 package kernel
 
 import (
@@ -39,21 +39,24 @@ type kernel struct {
 	listener *net.UnixListener
 
 	// mu guards the rest, every session and each device's mode. Requests run with it held.
-	mu       sync.Mutex
-	changed  *sync.Cond
-	sessions []*session
-	faults   []simulator.Fault
+	mu           sync.Mutex
+	changed      *sync.Cond
+	sessions     []*session
+	faults       []simulator.Fault
+	serverFaults int
 }
 
 // session is one connection.
 type session struct {
 	wire.Peer
 	command string
-	// fd is open for as long as the session is listed.
+	// fd is open until the session is gone.
 	fd int
 	// role is empty while the session doesn't hold the driver.
 	role string
-	gone bool
+	// gone means that the process has hung up. The session stays listed while its descriptors are kept.
+	gone        bool
+	descriptors []*descriptor
 	cudaState
 	serverState
 	eventState
@@ -74,7 +77,8 @@ var handlers = map[string]handler{
 	"describe": onDevice(describe), "attribute": onDevice(attribute),
 	"retain": onDevice(retain(bareContext)), "retain-pytorch": onDevice(retain(pytorchContext)), "libraries": inContext(loadLibraries),
 	"allocate": inContext(allocate), "free": inContext(free), "memory-info": inContext(memoryInfo),
-	"launch": inContext(launch), "synchronize": inContext(synchronize),
+	"launch": inContext(launch), "synchronize": inContext(synchronize), "illegal-access": inContext(accessIllegally),
+	"release": inContext(releaseContext),
 
 	"server-silent": (*kernel).serverSilent, "server-init": (*kernel).serverInit, "server-log": (*kernel).serverLog,
 	"server-state": (*kernel).serverReport, "terminate": (*kernel).terminate,
@@ -105,7 +109,7 @@ func (k *kernel) serve(conn *wire.Conn) {
 	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", peer.PID))
 	s := &session{Peer: peer, fd: conn.FD(), command: strings.TrimSuffix(string(command), "\n")}
 	k.update(func() { k.sessions = append(k.sessions, s) })
-	defer k.update(func() { k.remove(s) })
+	defer k.awaitRelease(s)
 	for {
 		request, err := conn.Receive()
 		if err != nil {
@@ -113,6 +117,18 @@ func (k *kernel) serve(conn *wire.Conn) {
 		}
 		// Reading goes on meanwhile, to notice a process that dies while it waits.
 		go func() { conn.Reply(k.handle(s, request)) }()
+	}
+}
+
+func (k *kernel) awaitRelease(s *session) {
+	for listed := true; ; time.Sleep(keptPoll) {
+		k.update(func() {
+			k.hangUp(s)
+			listed = slices.Contains(k.sessions, s)
+		})
+		if !listed {
+			return
+		}
 	}
 }
 
@@ -175,14 +191,19 @@ func (k *kernel) removeClosed() {
 		}
 	}
 	for i, s := range sessions {
-		if sockets[i].Revents&unix.POLLHUP != 0 {
-			k.remove(s)
+		if s.gone || sockets[i].Revents&unix.POLLHUP != 0 {
+			k.hangUp(s)
 		}
 	}
 }
 
-func (k *kernel) remove(s *session) {
+// hangUp removes a session, unless its descriptors are kept.
+func (k *kernel) hangUp(s *session) {
 	s.gone = true
+	if s.isKept() {
+		return
+	}
+	s.closeDescriptors()
 	k.release(s)
 	k.sessions = slices.DeleteFunc(k.sessions, func(other *session) bool { return other == s })
 }

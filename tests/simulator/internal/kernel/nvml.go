@@ -28,6 +28,9 @@ const (
 	modeExclusive  = 3
 )
 
+// utilizationLag is the shortest of NVML's sample periods.
+const utilizationLag = time.Second / 6
+
 var modeNames = map[int]string{modeDefault: "DEFAULT", modeProhibited: "PROHIBITED", modeExclusive: "EXCLUSIVE_PROCESS"}
 
 func (k *kernel) nvmlInit(s *session, _ wire.Words) (wire.Words, *wire.Error) {
@@ -144,7 +147,8 @@ func (k *kernel) queryCard(d *Device, property string) (wire.Words, *wire.Error)
 		return supportedIf(d.canMIG(), boolToInt(len(d.migs) > 0))
 	case "utilization":
 		// It measures time, so any running kernel fills it, whatever its ceiling.
-		busy := slices.ContainsFunc(k.contextsOn(d), func(c *view) bool { return c.busy })
+		sampled := time.Now().Add(-utilizationLag)
+		busy := slices.ContainsFunc(k.contextsOn(d), func(c *view) bool { return c.runsAt(sampled) })
 		return supportedIf(len(d.migs) == 0, 99*boolToInt(busy), 0)
 	}
 	return nil, nvmlNotSupported

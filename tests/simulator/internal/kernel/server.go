@@ -15,6 +15,24 @@ type serverState struct {
 	pendingLog wire.Words
 	// stuck is a staged fault that no client's exit will clear.
 	stuck bool
+	// wedgedAt is the step at which new clients hang, if they do.
+	wedgedAt string
+}
+
+// The values of the fault server-wedged.
+const (
+	wedgedAtConnect = "connect"
+	wedgedAtContext = "context"
+)
+
+func (k *kernel) awaitUnwedged(client, server *session, step string) *wire.Error {
+	if server == nil || server.wedgedAt != step {
+		return nil
+	}
+	if !k.wait(client, forever, func() bool { return server.gone || server.wedgedAt != step }) || server.gone {
+		return wire.Errorf(cudaRPCFailure, "the MPS server has gone")
+	}
+	return nil
 }
 
 func (s *session) logf(format string, args ...any) {
@@ -128,7 +146,7 @@ func (k *kernel) serverReport(_ *session, args wire.Words) (wire.Words, *wire.Er
 
 func (k *kernel) terminate(_ *session, args wire.Words) (wire.Words, *wire.Error) {
 	for _, s := range k.sessions {
-		if s.server != nil && s.server.PID == args.Int(0) && s.PID == args.Int(1) {
+		if !s.gone && s.server != nil && s.server.PID == args.Int(0) && s.PID == args.Int(1) {
 			s.server.logf("Status of client {%d, 1} is INACTIVE", s.PID)
 			s.end(wire.Errorf(cudaTerminated, "the MPS server has terminated this client"))
 			return nil, nil
@@ -137,12 +155,12 @@ func (k *kernel) terminate(_ *session, args wire.Words) (wire.Words, *wire.Error
 	return nil, wire.Errorf(refused, "no such client")
 }
 
-// detach takes a client off its server. One that goes in the middle of a kernel faults its GPU.
+// detach takes a client off its server. One that is torn down while its work runs faults its GPU.
 func (k *kernel) detach(client *session) {
 	server := client.server
 	client.server = nil
 	for _, c := range client.contexts() {
-		if c.busy && client.failure == nil {
+		if c.runsAt(time.Now()) && client.failure == nil {
 			server.logf("Client process %d encountered a fatal GPU error.", client.PID)
 			k.raise(xidStoppedProcessing, c.gpu)
 			k.faultServer(server, c.gpu)
@@ -155,6 +173,7 @@ func (k *kernel) detach(client *session) {
 // It reports whether there were any.
 func (k *kernel) faultServer(server *session, d *Device) bool {
 	server.logf("Server is handling a fatal GPU error.")
+	k.serverFaults++
 	hit := false
 	for reached := (Hardware{d}); len(reached) > 0; reached = reached[1:] {
 		for _, c := range k.contextsOn(reached[0]) {

@@ -11,16 +11,17 @@ import (
 
 func (k *kernel) status(*session, wire.Words) (wire.Words, *wire.Error) {
 	status := simulator.Status{
-		Driver:  string(k.driver),
-		Holders: k.holders(),
-		Faults:  append([]simulator.Fault{}, k.faults...),
+		Driver:       string(k.driver),
+		Holders:      k.holders(),
+		ServerFaults: k.serverFaults,
+		Faults:       append([]simulator.Fault{}, k.faults...),
 	}
 	for _, d := range k.hardware.GPUs() {
 		gpu := simulator.GPU{
 			UUID: d.UUID, ComputeMode: modeNames[d.mode], UsedMiB: int64(k.used(d) / mib), Processes: []simulator.Process{},
 		}
 		for _, c := range k.contextsOn(d) {
-			process := simulator.Process{PID: c.owner.PID, Type: c.owner.role, MemoryMiB: int64(c.footprint() / mib)}
+			process := simulator.Process{PID: c.owner.PID, Type: c.owner.role, MemoryMiB: int64(c.footprint() / mib), Dead: c.owner.gone}
 			if c.owner.server != nil {
 				process.Server = c.owner.server.PID
 			}
