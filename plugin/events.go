@@ -81,6 +81,7 @@ func (h *handler) CreateContainer(
 	grant, err := h.client.Book(ctx, api.BookRequest{
 		Holder: holderOf(pod), Sandbox: sandboxOf(pod), Annotations: annotations,
 		Container: container.GetName(), Spec: describe(container), Claimed: pod.GetLabels()[api.ModeLabel] == api.ModeDRA,
+		Counted: pod.GetLabels()[api.ModeLabel] != "",
 	})
 	if err != nil || grant == nil {
 		h.breaker.observe(err)

@@ -103,6 +103,8 @@ type BookRequest struct {
 	Container   string            `json:"container"`
 	// Claimed means that the scheduler chose the pod's GPUs, so only Prepare may book them.
 	Claimed bool `json:"claimed,omitempty"`
+	// Counted means that the scheduler has counted what the pod's annotations say, in either mode.
+	Counted bool `json:"counted,omitempty"`
 	// Spec.UID is the host's for a holder with no sandbox, which has no process to map it through yet.
 	Spec edits.Container `json:"spec"`
 }

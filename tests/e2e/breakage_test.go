@@ -43,7 +43,7 @@ func configured(config string) func(*harness.Node) func() {
 }
 
 func withContainerdSetting(setting string) func(*harness.Node) func() {
-	const dropIn = "/etc/containerd/conf.d/broken.toml"
+	const dropIn = "/etc/containerd/conf.d/zz-broken.toml" // The last file wins.
 	return func(n *harness.Node) func() {
 		n.ExecInput("version = 3\n"+setting, "sh", "-c", "mkdir -p /etc/containerd/conf.d && cat >"+dropIn)
 		n.Restart(harness.Containerd)

@@ -106,13 +106,14 @@ func TestWatchdogHoldsAWorkerThatSeesOneOfTwoGPUs(t *testing.T) {
 		neighbour := askingPod(n, "neighbour", "memory="+rest.String(), "uuid="+gpus[1]).Run(harness.Container{})
 		app.AwaitLog(`mpshare: overrun: ended process "gpu-client"`)
 
-		status := n.AwaitStatus(func(c *assert.CollectT, status api.Status) {
-			used := shareOf(status, "ray").Slices[1].UsedMiB
-			require.NotNil(c, used)
-			assert.Zero(c, *used)
+		n.AwaitStatus(func(c *assert.CollectT, status api.Status) {
+			slices := shareOf(status, "ray").Slices
+			require.NotNil(c, slices[0].UsedMiB)
+			require.NotNil(c, slices[1].UsedMiB)
+			assert.Greater(c, int(*slices[0].UsedMiB), 3072, "the worker within its booking stays")
+			assert.Zero(c, *slices[1].UsedMiB)
 			assert.Len(c, status.Ended, 1)
 		})
-		assert.Greater(t, int(*shareOf(status, "ray").Slices[0].UsedMiB), 3072, "the worker within its booking stays")
 		assert.Contains(t, neighbour.Must("gpu-client", "--alloc", (rest-512).String()), "mps=true")
 	})
 }

@@ -137,8 +137,10 @@ func TestAlertsAndDashboardAllowTheWatchdogsSlack(t *testing.T) {
 }
 
 func TestPrometheusScrapesANode(t *testing.T) {
-	onNode(t, harness.Options{GPUs: "l4x4"}, func(t *testing.T, n *harness.Node) {
+	// Some series exist only with a shared /dev/shm, and with a problem: here, a mode that has been reset.
+	onNode(t, harness.Options{GPUs: "l4x4", Config: "sharedShm: always"}, func(t *testing.T, n *harness.Node) {
 		startPrometheus(t, n)
+		n.Fault("mode-reset", "--gpu", "3")
 		web := runClient(askingPod(n, "web", "memory=4Gi", "compute=25"), "3Gi")
 		spawnClient(n, askingPod(n, "greedy", "memory=1Gi").Run(harness.Container{}), unlimited+" --alloc 2Gi")
 		_, err := askingPod(n, "huge", "memory=400Gi").TryCreate(harness.Container{})
@@ -150,6 +152,8 @@ func TestPrometheusScrapesANode(t *testing.T) {
 			`mpshare_share_compute_ceiling_ratio{pod="web"}`:                                    "0.25",
 			`mpshare_gpu_memory_booked_bytes{gpu="0"} / 2^20`:                                   "5120",
 			`mpshare_gpu_clients{gpu="0"}`:                                                      "2",
+			`mpshare_problem{code="compute-mode-reset", gpu="3"}`:                               "1",
+			`mpshare_guarded_clients`:                                                           "2",
 			`mpshare_grants_total`:                                                              "2",
 			`mpshare_refusals_total{reason="no-such-gpu"}`:                                      "1",
 			`ALERTS{alertname="MpshareShareOverBooking", pod="greedy"}`:                         "1",

@@ -101,7 +101,7 @@ func TestServerThatRecoversIsKept(t *testing.T) {
 	r.mustPoll()
 	r.reply("get_server_status", stateActive)
 	r.mustPoll()
-	assert.Equal(t, State{Server: r.server, ServerUID: uint32(os.Geteuid())}, r.pool.State())
+	assert.Equal(t, State{Server: r.server, ServerUID: uint32(os.Geteuid()), Faults: 1}, r.pool.State())
 }
 
 func TestOnlyAnIdleServerMakesWayForAnotherUser(t *testing.T) {

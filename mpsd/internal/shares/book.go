@@ -124,6 +124,9 @@ func (r *Registry) bookingLocked(
 			}
 		}
 		ask := r.askLocked(h, unplaced(h))
+		if req.Counted {
+			ask.Pod.Requests = asCounted(h, ask.Pod.Requests)
+		}
 		if share == "" {
 			ask.Container = req.Container
 		}

@@ -137,3 +137,28 @@ func TestAClaimBooksNoComputeThatTheSchedulerHasNotCounted(t *testing.T) {
 		})
 	}
 }
+
+func TestAPodCountedInTotalsBooksNoComputeOfTheNodesDefaults(t *testing.T) {
+	r := open(t.Context(), t, newHealthyNode(1, 16000), ledger.In(t.TempDir(), "boot"))
+	r.Config.Defaults = defaults
+	counted := bookWeb(fourGiB)
+	counted.Counted = true
+	_, err := r.Book(counted)
+	require.NoError(t, err)
+	share := r.Holders()[0].Shares[0]
+	require.Equal(t, []int{0, 25}, []int{share.Compute, share.Ceiling})
+}
+
+func TestARestoredShareBooksItsProportionalCompute(t *testing.T) {
+	n := newHealthyNode(1, 16000)
+	book := bookWeb(defaults.Apply(fourGiB))
+	grant, err := open(t.Context(), t, n, ledger.In(t.TempDir(), "boot")).Book(book)
+	require.NoError(t, err)
+	running := api.Container{ID: "c", Name: "app", PID: os.Getpid(), GPUs: grant.GPUs}
+	running.Spec.Env = grant.Edits.Env
+	r := open(t.Context(), t, n, ledger.In(t.TempDir(), "boot"))
+	require.NoError(t, r.Restore(api.RestoreRequest{
+		Holder: web, Sandbox: book.Sandbox, Annotations: book.Annotations, Containers: []api.Container{running},
+	}))
+	require.Equal(t, 25, r.Holders()[0].Shares[0].Compute)
+}

@@ -15,6 +15,7 @@ import (
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/fleet"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
@@ -158,15 +159,16 @@ func (r *Registry) grantedShareLocked(view *fleet.View, h ledger.Holder, name st
 	share, ok := c.Spec.GrantedShare(c.GPUs)
 	if ok {
 		share.Name = name
+		var largest size.MiB
 		for i, slice := range share.Slices {
 			g, _ := view.Find(slice.UUID)
-			share.Slices[i].Pool = g.Pool
+			share.Slices[i].Pool, largest = g.Pool, max(largest, g.Usable)
 			if share.OwnServer && len(requests) > 0 && g.Usable > 0 { // Its variable has only the largest slice.
 				share.Slices[i].Memory = min(slice.Memory, requests[0].MemoryOn(g.Usable))
 			}
 		}
 		if len(requests) > 0 {
-			share.Compute = requests[0].Compute
+			share.Compute = requests[0].ComputeOn(largest)
 		}
 		return share, nil
 	}
