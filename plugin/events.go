@@ -87,7 +87,7 @@ func (h *handler) CreateContainer(
 		h.breaker.observe(err)
 		return nil, nil, err
 	}
-	h.granted.put(pod, container, grant.GPUs, grant.Edits.Env)
+	h.granted.put(pod, container, grant.GPUs, grant.Spec())
 	return adjustment(grant, container), nil, nil
 }
 

@@ -33,9 +33,8 @@ type grantedPod struct {
 type grantedContainer struct {
 	id, name string
 	gpus     []string
-	// env has its grant's variables.
-	env     []string
-	uid     *uint32
+	// spec has its grant's variables and mounts.
+	spec    edits.Container
 	process proc.ID
 }
 
@@ -54,8 +53,9 @@ func pidIfAlive(id proc.ID) int {
 }
 
 // put adds or updates a container. Of a name's runs that have ended, the latest is enough to know its GPUs.
-func (g *grantedPods) put(pod *nri.PodSandbox, container *nri.Container, gpus, env []string) {
-	added := grantedContainer{container.GetId(), container.GetName(), gpus, env, uidOf(container), identify(pidOf(container))}
+func (g *grantedPods) put(pod *nri.PodSandbox, container *nri.Container, gpus []string, granted edits.Container) {
+	spec := edits.Container{Env: granted.Env, Mounts: granted.Mounts, UID: uidOf(container)}
+	added := grantedContainer{container.GetId(), container.GetName(), gpus, spec, identify(pidOf(container))}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	known, ok := g.bySandbox[pod.GetId()]
@@ -106,7 +106,7 @@ func (p grantedPod) request() api.RestoreRequest {
 	req := api.RestoreRequest{Holder: p.holder, Sandbox: sandbox, Annotations: p.annotations}
 	for _, c := range p.containers {
 		req.Containers = append(req.Containers, api.Container{
-			ID: c.id, Name: c.name, PID: pidIfAlive(c.process), GPUs: c.gpus, Spec: edits.Container{Env: c.env, UID: c.uid},
+			ID: c.id, Name: c.name, PID: pidIfAlive(c.process), GPUs: c.gpus, Spec: c.spec,
 		})
 	}
 	return req

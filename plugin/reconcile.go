@@ -16,7 +16,7 @@ const restoreTimeout = 5 * time.Second
 // noteGrant mirrors a container that has its pod's gate.
 func (h *handler) noteGrant(pod *nri.PodSandbox, container *nri.Container) {
 	if gate, granted := gateOf(container); granted && gate.Holder == holderOf(pod).Key() {
-		h.granted.put(pod, container, gate.GPUs, describe(container).Env)
+		h.granted.put(pod, container, gate.GPUs, describe(container))
 	}
 }
 

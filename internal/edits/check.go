@@ -72,9 +72,9 @@ func (c Container) Carries(edits cdi.ContainerEdits, minors []int) error {
 			return fmt.Errorf("%s is %q, not %q", name, got, want)
 		}
 	}
-	for _, want := range edits.Mounts {
-		if c.mountAt(want.ContainerPath) != (Mount{want.HostPath, want.ContainerPath, slices.Contains(want.Options, "ro")}) {
-			return fmt.Errorf("MPS's mount at %s is missing, changed or covered", want.ContainerPath)
+	for _, want := range (Grant{Edits: edits}).Spec().Mounts {
+		if c.mountAt(want.Destination) != want {
+			return fmt.Errorf("MPS's mount at %s is missing, changed or covered", want.Destination)
 		}
 	}
 	for _, minor := range minors {

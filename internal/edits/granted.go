@@ -2,6 +2,7 @@ package edits
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -41,4 +42,13 @@ func (g Grant) GPUsInEnv() []string {
 		}
 	}
 	return nil
+}
+
+// Spec returns the variables and mounts that a container has from the grant.
+func (g Grant) Spec() Container {
+	c := Container{Env: g.Edits.Env}
+	for _, mount := range g.Edits.Mounts {
+		c.Mounts = append(c.Mounts, Mount{mount.HostPath, mount.ContainerPath, slices.Contains(mount.Options, "ro")})
+	}
+	return c
 }

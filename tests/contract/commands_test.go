@@ -154,16 +154,17 @@ func TestDaemonsKeepTheirOwnLimits(t *testing.T) {
 			requireReplies(own.MPS, []exchange{
 				{"set_default_active_thread_percentage 100", "100.0\n"},
 				{fmt.Sprint("set_default_active_thread_percentage ", i+1), fmt.Sprintf("%d.0\n", i+1)},
-				{fmt.Sprintf(setAndGet, 0, 4016+i), fmt.Sprintf("%dM\n", 4016+i)},
-				{fmt.Sprintf(setAndGet, 1, 142947), "142947M\n"},
-				{fmt.Sprintf(setAndGet, 7, 139264), "136G\n"},
+				{fmt.Sprintf(setAndGet, 0, 1021+i), fmt.Sprintf("%dM\n", 1021+i)},
+				{fmt.Sprintf(setAndGet, 1, 142947), "139G\n"},
+				{fmt.Sprintf(setAndGet, 2, 1024), "1G\n"},
+				{fmt.Sprintf(setAndGet, 7, 2047), "1G\n"},
 				{fmt.Sprint("start_server -uid ", tenant+i), ""},
 			})
 			daemons = append(daemons, own.MPS)
 		}
 		servers := map[int]bool{}
 		for i, daemon := range daemons {
-			require.Equal(s, fmt.Sprintf("%dM\n", 4016+i), daemon.Ask("get_default_device_pinned_mem_limit 0"))
+			require.Equal(s, fmt.Sprintf("%dM\n", 1021+i), daemon.Ask("get_default_device_pinned_mem_limit 0"))
 			servers[daemon.Server()] = true
 		}
 		require.Len(s, servers, len(daemons))

@@ -182,7 +182,7 @@ func TestTheCanaryFindsAWedgedServer(t *testing.T) {
 				killed, _ := runGuarded(n, askingPod(n, "killed", shares), "1Gi", "--busy")
 				n.Fault("server-wedged", step)
 				killed.Stop()
-				assert.Regexp(t, "mpshare: fault: .*has stopped serving.*default/killed died just before it", neighbour.Wait().Stdout)
+				assert.Regexp(t, `mpshare: fault: .*has stopped serving.*"default/killed" died just before it`, neighbour.Wait().Stdout)
 				awaitNewServer(n, before)
 				runClient(killed.Pod, "1Gi")
 			})

@@ -126,7 +126,7 @@ func TestAFaultStaysInItsServer(t *testing.T) {
 
 		signal(t, shareOf(n.Status(), "b").Servers[0].ServerPID, syscall.SIGKILL)
 		n.Eventually(func(c *assert.CollectT) {
-			assert.Regexp(c, "the server of pod default/b: .*out-of-luck", n.Exec("mpshare", "doctor").Stdout)
+			assert.Regexp(c, `the server of pod "default/b": .*out-of-luck`, n.Exec("mpshare", "doctor").Stdout)
 		})
 	})
 }
@@ -208,7 +208,8 @@ func TestAServerShareIsRefusedWhereItCannotWork(t *testing.T) {
 		harness.RequireRefused(t, err, refusal.NotReady, "refused to leave EXCLUSIVE_PROCESS")
 
 		n.Must("gpusim", "clear")
-		app := pod.RunEventually(harness.Container{Mounts: []harness.Mount{{From: t.TempDir(), To: "/tmp"}}})
+		n.Until("the mode has been lifted", func() bool { return !n.Status().GPUs[0].Exclusive })
+		app := pod.Run(harness.Container{Mounts: []harness.Mount{{From: t.TempDir(), To: "/tmp"}}})
 		assert.Contains(t, app.Must("sh", "-c", "env -i $(which gpu-client)"), "mps=true")
 	})
 }

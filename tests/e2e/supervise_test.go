@@ -82,10 +82,10 @@ func TestFaultEndsOnlyTheAffectedClients(t *testing.T) {
 
 		n.AwaitGuarded(busy.PID())
 		busy.Pod.Remove()
-		const cause = `process "gpu-client" of pod default/busy died just before it`
+		const cause = `process "gpu-client" of pod "default/busy" died just before it`
 		assert.Contains(t, neighbour.Wait().Stdout, cause)
-		assert.Contains(t, n.Log(harness.MPSD), "of pod default/busy died just before it")
-		assert.Regexp(t, "(?s)default/busy had died.*isolation: server", awaitDiagnosis(n, 0, "fault-spread"))
+		assert.Contains(t, n.Log(harness.MPSD), `default/busy\" died just before it`)
+		assert.Regexp(t, `(?s)"default/busy" had died.*isolation: server`, awaitDiagnosis(n, 0, "fault-spread"))
 		n.AwaitReady()
 		askingPod(n, "next", "fraction=0.5").RunEventually(harness.Container{}).Must("gpu-client")
 		requireUninterrupted(t, n, elsewhere)

@@ -13,8 +13,9 @@ const cgroupPath = "/mpshare-mps"
 
 var unifiedDir = filepath.Join("/sys/fs/cgroup", cgroupPath)
 
+// v1Manager must not skip the devices hierarchy, as that is where runc looks for what a container has left.
 func v1Manager() (*fs.Manager, error) {
-	return fs.NewManager(&cgroups.Cgroup{Path: cgroupPath, Resources: &cgroups.Resources{SkipDevices: true}}, nil)
+	return fs.NewManager(&cgroups.Cgroup{Path: cgroupPath, Resources: &cgroups.Resources{}}, nil)
 }
 
 func joinCgroups(pid int) error {

@@ -25,7 +25,7 @@ func (c control) setLimits(ctx context.Context, t Tenant) error {
 	}
 	for device, limit := range t.Memory {
 		reply := fmt.Sprintf("%dM", int64(limit))
-		if limit%1024 == 0 {
+		if limit >= 1024 { // It keeps the exact figure, and prints it rounded down.
 			reply = fmt.Sprintf("%dG", int64(limit/1024))
 		}
 		commands := fmt.Sprintf("set_default_device_pinned_mem_limit %d %dM\nget_default_device_pinned_mem_limit %[1]d", device, int64(limit))

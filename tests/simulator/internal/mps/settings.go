@@ -78,7 +78,7 @@ func (c *command) replyMemory(mib int) {
 	switch {
 	case mib == 0:
 		c.log.printf("No default pinned memory limit set for the device!")
-	case mib%1024 == 0:
+	case mib >= 1024:
 		c.replyf("%dG", mib/1024)
 	default:
 		c.replyf("%dM", mib)
