@@ -90,8 +90,11 @@ func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
 	return nil
 }
 
-// startOf is the time of the boot for no process.
-func startOf(process proc.ID) time.Time { return time.Now().Add(-process.Age()) }
+// startOf is the time of the boot for no process. It errs early, as an age is in whole clock ticks.
+func startOf(process proc.ID) time.Time {
+	const tick = 10 * time.Millisecond
+	return time.Now().Add(-process.Age() - tick)
+}
 
 // kill signals a container, as NRI has no way to ask for its end, and puts the reason in its log.
 func kill(log logrus.FieldLogger, id string, first proc.ID, reason error) {

@@ -7,9 +7,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strconv"
 	"sync"
@@ -37,6 +39,8 @@ const (
 	// unguardedTarget is printed beside the figure, and not asserted.
 	unguardedTarget = 250 * time.Millisecond
 )
+
+var ofClient = regexp.MustCompile(`nvidia|socket|pidfd`)
 
 // death is one way in which a client ends. Its script is the container's, and with none it runs under `mpshare run`.
 type death struct {
@@ -80,7 +84,8 @@ func (d *deathSoak) exhaustMemory(app *harness.Instance, client int) error {
 			ContainerId: app.ID, Linux: &cri.LinuxContainerResources{MemoryLimitInBytes: limit, MemorySwapLimitInBytes: limit},
 		})
 	}
-	_, _ = d.n.CRI.ExecSync(d.n.Context(), &cri.ExecSyncRequest{ContainerId: app.ID, Cmd: []string{"tail", "/dev/zero"}}) // It dies too.
+	fill := []string{"cp", "/dev/zero", "/dev/filler"}                                           // A file in memory counts against the container, and against no process.
+	_, _ = d.n.CRI.ExecSync(d.n.Context(), &cri.ExecSyncRequest{ContainerId: app.ID, Cmd: fill}) // It is killed too.
 	return err
 }
 
@@ -267,8 +272,8 @@ func (d *deathSoak) awaitIdle(neighbours int) (guardian resources) {
 			assert.Len(c, gpu.Processes, 2, "the server and a neighbour")
 		}
 		links, _ := proc.Handle{ID: proc.ID{PID: int(d.guardian.Load())}}.Descriptors()
-		const own, perClient = 8, 4 // A client has two pidfds and two copies.
-		assert.LessOrEqual(c, len(links), own+perClient*neighbours, "the guardian's descriptors: %v", links)
+		maps.DeleteFunc(links, func(_ int, link string) bool { return !ofClient.MatchString(link) })
+		assert.Len(c, links, 4*neighbours, "the guardian has two pidfds and two copies for each client")
 	})
 	return resourcesOf(d.t, int(d.guardian.Load()))
 }
