@@ -2,6 +2,8 @@ package main
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -58,4 +60,45 @@ func TestATrialWithAnErrorGetsNoCredit(t *testing.T) {
 	require.Equal(t, skipped, judge(false, true, notRun("no kernels")))
 	require.Equal(t, untested, judge(true, true, errors.New("it hung")))
 	require.Equal(t, untested, judge(true, false, notRun("no kernels")))
+}
+
+func TestNoSecondServerWhereTheModeWouldHaveToChange(t *testing.T) {
+	exclusive := 3
+	tr := trial{machine: &machine{options: options{leaveMode: true}, found: nvmlView{Mode: &exclusive}}}
+	tr.needSecondServer()
+	require.Equal(t, skipped, judge(false, true, tr.err))
+}
+
+func TestTargetsAreMetOnlyWhenAllIsMeasured(t *testing.T) {
+	for _, tc := range []struct {
+		name       string
+		p99, steps float64
+		want       verdict
+	}{
+		{"both are within their bounds", 2.01, 12.8, met},
+		{"the server is too slow", 2.21, 13, missed},
+		{"the job is too slow", 1.7, 6.8, missed},
+		{"the job was not measured", 2.01, 0, untested},
+		{"a miss needs no other figure", 2.21, 0, missed},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			var r report
+			r.record(loadServerAlone, setupCappedJob, sample{P99: 1.3})
+			r.record(loadJobAlone, setupShares, sample{PerSecond: 21})
+			r.record(loadBesideJob, setupCappedJob, sample{P99: tc.p99})
+			if tc.steps > 0 {
+				r.record(loadJobBeside, setupCappedJob, sample{PerSecond: tc.steps})
+			}
+			r.addTarget(targets[1])
+			require.Equal(t, tc.want, r.Targets[0].Verdict)
+		})
+	}
+}
+
+func TestCanaryConstantsAreMpsds(t *testing.T) {
+	source, err := os.ReadFile("../../mpsd/internal/canary/canary.go")
+	require.NoError(t, err)
+	require.Contains(t, string(source), fmt.Sprintf("Name = %q", canaryName))
+	require.Contains(t, string(source), fmt.Sprintf("envContext = %q", envCanaryContext))
+	require.Contains(t, string(source), fmt.Sprintf("Memory size.MiB = %d\n", int64(canaryMemory)))
 }

@@ -10,6 +10,7 @@ import (
 var bareProbes = slices.Concat([]probe{
 	{name: "kernels", claim: "Without MPS, the kit's kernels run on every SM and give right answers.", run: kernelsRun},
 	{name: "plain-mps", claim: "MPS that is started by hand serves a client, and limits it.", run: plainMPS},
+	heldKillCheck,
 }, facts(
 	probe{name: "time-slicing", claim: "Without MPS, two processes' kernels take turns.", run: timeSlicing},
 	probe{name: "no-daemon-no-limit", claim: "A client that finds no daemon runs, with no limits.", run: noDaemonNoLimit},

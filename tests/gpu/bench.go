@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -15,12 +17,46 @@ const (
 	maxDuration = 10 * time.Second
 	maxClients  = 8
 	baseline    = "time-slicing"
+	byHand      = "plain MPS"
 )
 
 var clientCounts = []int{1, 2, 4, maxClients}
 
-// runBench takes every figure once in each round, so that drift in the GPU's clocks falls on all of them.
+// The parts of the benchmark. All but the first need PyTorch.
+const (
+	partKernels   = "kernels"
+	partServers   = "servers"
+	partOneJob    = "one-job"
+	partThreeJobs = "three-jobs"
+)
+
+var benchParts = []string{partKernels, partServers, partOneJob, partThreeJobs}
+
+func partNames(list string) ([]string, error) {
+	names := splitList(list)
+	for _, name := range names {
+		if !slices.Contains(benchParts, name) {
+			return nil, fmt.Errorf("no part is called %q; use %s", name, strings.Join(benchParts, ", "))
+		}
+	}
+	return names, nil
+}
+
 func runBench(ctx context.Context, m *machine) {
+	if m.wants(partKernels) {
+		m.benchKernels(ctx)
+	}
+	m.benchTorch(ctx)
+	m.report.printFigures()
+	for _, goal := range targets {
+		if m.wants(goal.part) {
+			m.report.addTarget(goal)
+		}
+	}
+}
+
+// benchKernels takes every figure once in each round, so that drift in the GPU's clocks falls on all of them.
+func (m *machine) benchKernels(ctx context.Context) {
 	for round := 1; round <= m.rounds && ctx.Err() == nil; round++ {
 		printLine(fmt.Sprintf("Round %d of %d.", round, m.rounds))
 		m.run(ctx, probe{name: baseline, claim: "Measured without MPS.", run: benchTimeSlicing}, nil)
@@ -36,7 +72,6 @@ func runBench(ctx context.Context, m *machine) {
 			break
 		}
 	}
-	m.report.printFigures()
 }
 
 func benchTimeSlicing(t *trial) (bool, string) {
@@ -47,7 +82,7 @@ func benchTimeSlicing(t *trial) (bool, string) {
 func benchPlainMPS(t *trial) (bool, string) {
 	l, stop := t.startPlainMPS()
 	defer stop()
-	return t.benchWithSameClients("plain MPS", func() launch { return l })
+	return t.benchWithSameClients(byHand, func() launch { return l })
 }
 
 func (t *trial) benchShare(keys ...string) launch {
@@ -89,10 +124,14 @@ func (t *trial) workers(count int, next func() launch) (clients []*client) {
 	for range count {
 		clients = append(clients, t.spawn(next()))
 	}
+	loadAll(clients)
+	return clients
+}
+
+func loadAll(clients []*client) {
 	for _, step := range []string{"open", "context", "load"} {
 		together(clients, step)
 	}
-	return clients
 }
 
 // benchWithSameClients takes every figure with one set of clients. An idle one gets no time on the GPU.

@@ -2,12 +2,10 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
-	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/edits"
 	"mpshare.dev/mpshare/internal/size"
 )
@@ -20,8 +18,9 @@ const (
 	// gpuPage is the step in which the driver hands out memory.
 	gpuPage size.MiB = 2
 	// smPair is the step in which MPS hands out SMs.
-	smPair = 2
-	nobody = "65534"
+	smPair    = 2
+	nobody    = "65534"
+	noKernels = "no kernel was run"
 )
 
 // shareChecks are the promises that a grant makes.
@@ -143,7 +142,7 @@ func useReported(t *trial) (bool, string) {
 func (c *client) alsoInfers() string {
 	loaded := c.try("load")
 	if loaded.Code == cudaNotSupported {
-		return "no kernel was run"
+		return noKernels
 	}
 	c.require(loaded)
 	return fmt.Sprintf("%d right answers", len(c.must("infer", smallBatch, 50).Latencies))
@@ -195,7 +194,7 @@ func mpsdRestart(t *trial) (bool, string) {
 	}
 	kernels, after := c.alsoInfers(), t.mpsd.pool
 	c.must("memory")
-	kept := slices.ContainsFunc(t.status().Shares, func(other api.ShareStatus) bool { return other.ID == s.holder.ID })
+	kept := s.status().ID == s.holder.ID
 	return kept && after.ServerPID == before.ServerPID,
 		fmt.Sprintf("server %d, then %d; share kept %t; %s", before.ServerPID, after.ServerPID, kept, kernels)
 }

@@ -10,6 +10,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
@@ -20,9 +21,10 @@ import (
 
 // The variables of NVIDIA's that trials change.
 const (
-	envLimit   = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
-	envCeiling = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
-	envDevices = "CUDA_VISIBLE_DEVICES"
+	envLimit    = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
+	envCeiling  = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
+	envPriority = "CUDA_MPS_CLIENT_PRIORITY"
+	envDevices  = "CUDA_VISIBLE_DEVICES"
 )
 
 // CUDA's errors, and ownError for the client's own or its death.
@@ -42,6 +44,8 @@ type launch struct {
 	args []string
 	// wrapper is a command that starts the client.
 	wrapper []string
+	// program, if set, takes cuda-client's place once its options have been applied: a path, a name and arguments.
+	program []string
 	// share, if there is one, admits the client.
 	share *share
 }
@@ -62,6 +66,16 @@ func (l launch) withArgs(args ...string) launch {
 	return l
 }
 
+// prepare returns the launch's command.
+func (m *machine) prepare(ctx context.Context, l launch) *exec.Cmd {
+	argv := slices.Concat(l.wrapper, []string{m.program("cuda-client")}, l.args, []string{"--"}, l.program)
+	cmd := m.command(ctx, argv[0], argv[1:]...)
+	for name, value := range l.env {
+		cmd.Env = append(cmd.Env, name+"="+value)
+	}
+	return cmd
+}
+
 // reply is a line from cuda-client. A command fills only its own fields.
 type reply struct {
 	Call      string          `json:"call"`
@@ -75,6 +89,8 @@ type reply struct {
 	Filled    size.MiB        `json:"filledMiB"`
 	Spans     []span          `json:"spans"`
 	Latencies []time.Duration `json:"latencies"`
+	Elapsed   time.Duration   `json:"elapsed"`
+	FD        int             `json:"fd"`
 }
 
 func (r reply) failed() bool { return r.Code != 0 }
@@ -142,11 +158,7 @@ func (t *trial) spawn(l launch) *client {
 }
 
 func (c *client) start(l launch) (err error) {
-	argv := slices.Concat(l.wrapper, []string{c.t.program("cuda-client")}, l.args)
-	cmd := c.t.command(context.Background(), argv[0], argv[1:]...)
-	for name, value := range l.env {
-		cmd.Env = append(cmd.Env, name+"="+value)
-	}
+	cmd := c.t.prepare(context.Background(), l)
 	output, theirs, err := os.Pipe()
 	if err != nil {
 		return err
@@ -272,6 +284,7 @@ func stopClients(clients ...*client) {
 		all.Go(func() {
 			_ = c.input.Close()
 			_ = c.output.Close()
+			c.endsWithin(replyTimeout) // PyTorch can be that long over a command, and a kill might catch it in mid-kernel.
 			c.reap()
 		})
 	}

@@ -20,9 +20,11 @@ var disruptiveProbes = slices.Concat(facts(
 	probe{name: "xid-69", claim: "A client whose percentage is under two SMs raises Xid 69.", run: tooFewSMsRaiseXid},
 	probe{name: "terminate-is-safe", claim: "terminate_client in mid-kernel, then a kill, harms no neighbour.", run: terminateIsSafe},
 	probe{name: "daemon-death", claim: "A server and its clients outlive the control daemon.", run: daemonDeath},
-	probe{name: "kill-harms", claim: "Killing a client in mid-kernel harms a neighbour.", run: killHarms},
+	probe{name: "kill-harms", claim: "Killing a client in mid-kernel, with no guardian, harms a neighbour.", run: killHarms},
 	probe{name: "fault-spreads", claim: "A fatal fault hits a neighbour, and new clients get 807 from the server.", run: faultSpreads},
 ), []probe{
+	{name: "fault-stays-in", claim: "A fatal fault in a share's own server doesn't reach the shared one.", run: faultStaysIn},
+	{name: "fault-stays-out", claim: "A fatal fault in the shared server doesn't reach a share's own.", run: faultStaysOut},
 	{name: "fault-recovery", claim: "After a fatal fault, mpsd brings the pool back by itself.", run: faultRecovery},
 })
 
@@ -98,8 +100,9 @@ func tooFewSMsRaiseXid(t *trial) (bool, string) {
 	return xid == want, fmt.Sprintf("%s; Xid: %s", saw, xid)
 }
 
-// busyPair returns a worker in the middle of a long kernel, and a neighbour whose work outlasts that.
+// busyPair returns a worker in the middle of a long kernel, and a neighbour whose work outlasts that. No guardian holds either.
 func (t *trial) busyPair() (c, neighbour *client) {
+	t.withoutGuardian()
 	c, neighbour = t.worker(t.book(t.shareSize(), "compute=50").launch), t.worker(t.book(t.shareSize(), "compute=50").launch)
 	neighbour.send("infer", smallBatch, 2*longKernel.Milliseconds())
 	c.send("spin", 1, 1, 32, longKernel.Microseconds())

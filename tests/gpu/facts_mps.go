@@ -89,7 +89,8 @@ func exclusiveMode(t *trial) (bool, string) {
 func clientList(t *trial) (bool, string) {
 	pid := strconv.Itoa(t.connect(t.book(t.shareSize()).launch).pid)
 	list, table := t.mps("get_client_list", t.server()), t.mps("ps")
-	return list == pid && strings.HasPrefix(table, "PID") && slices.Contains(strings.Fields(table), pid),
+	// The list may have the canary too.
+	return slices.Contains(strings.Split(list, "\n"), pid) && strings.HasPrefix(table, "PID") && slices.Contains(strings.Fields(table), pid),
 		fmt.Sprintf("for pid %s: %q and %q", pid, list, strings.Join(strings.Fields(table), " "))
 }
 

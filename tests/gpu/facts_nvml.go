@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"mpshare.dev/mpshare/internal/size"
@@ -24,6 +25,7 @@ var nvmlFacts = facts(
 	probe{name: "use-within-limit", claim: "NVML's figure for a client that fills its limit is within 2Mi of it.", run: useWithinLimit},
 	probe{name: "busy-is-time", claim: "One small kernel makes the whole GPU look busy.", run: busyIsTime},
 	probe{name: "work-goes-to-server", claim: "NVML gives a client's SM time to the server's pid.", run: workGoesToServer},
+	probe{name: "list-cost", claim: "NVML's list of MPS clients takes under 1ms of CPU, which is 1% of a core for each GPU.", run: listCost},
 )
 
 func find(list []nvmlProcess, pid int) (nvmlProcess, bool) {
@@ -102,4 +104,34 @@ func workGoesToServer(t *trial) (bool, string) {
 	}
 	return slices.Contains(view.Working, t.mpsd.pool.ServerPID) && !slices.Contains(view.Working, c.pid),
 		fmt.Sprintf("it went to %v; the server is %s, and the client %d", view.Working, t.server(), c.pid)
+}
+
+// nvmlSamples is what nvml-probe prints after two seconds of asking for the list of MPS clients.
+type nvmlSamples struct {
+	Latencies  []time.Duration `json:"latencies"`
+	CPUPerCall time.Duration   `json:"cpuPerCall"`
+	// Peak is the most that any client held.
+	Peak size.MiB `json:"peakMiB"`
+}
+
+func (t *trial) sampleNVML() (samples nvmlSamples, err error) {
+	err = t.probeNVML(t.ctx, &samples, trimUUIDPrefix(t.found.UUID), "sample")
+	return samples, err
+}
+
+func listCost(t *trial) (bool, string) {
+	s, held, saw := t.book(t.shareSize(), "compute=10"), true, []string{}
+	for _, count := range []int{1, maxClients} {
+		for t.err == nil && len(t.clients) < count {
+			t.connect(s.launch)
+		}
+		samples, err := t.sampleNVML()
+		if !t.ok(err) {
+			return false, ""
+		}
+		held = held && samples.CPUPerCall < time.Millisecond
+		saw = append(saw, fmt.Sprintf("with %d: median %s, p99 %s, CPU %s",
+			count, percentile(samples.Latencies, 50), percentile(samples.Latencies, 99), samples.CPUPerCall))
+	}
+	return held, strings.Join(saw, "; ")
 }

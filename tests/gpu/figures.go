@@ -32,7 +32,7 @@ func summarise(replies ...reply) (s sample) {
 		for _, latency := range r.Latencies {
 			busy += latency
 		}
-		all, longest = append(all, r.Latencies...), max(longest, busy)
+		all, longest = append(all, r.Latencies...), max(longest, busy, r.Elapsed)
 	}
 	milliseconds := func(percent int) float64 { return percentile(all, percent).Seconds() * 1000 }
 	return sample{len(all), float64(len(all)) / longest.Seconds(), milliseconds(50), milliseconds(99)}
@@ -41,6 +41,17 @@ func summarise(replies ...reply) (s sample) {
 // percentile goes by the nearest rank.
 func percentile[T cmp.Ordered](values []T, percent int) T {
 	return slices.Sorted(slices.Values(values))[(len(values)*percent+99)/100-1]
+}
+
+func perSecond(s sample) float64 { return s.PerSecond }
+
+func p99(s sample) float64 { return s.P99 }
+
+func (f *figure) values(pick func(sample) float64) (all []float64) {
+	for _, s := range f.Samples {
+		all = append(all, pick(s))
+	}
+	return all
 }
 
 func (r *report) figure(load, setup string) *figure {
@@ -63,15 +74,9 @@ func (r *report) record(load, setup string, s sample) string {
 
 // column shows the median of the rounds, their range, and the median's ratio to the baseline's.
 func (f *figure) column(base *figure, decimals int, pick func(sample) float64) string {
-	values := func(f *figure) (all []float64) {
-		for _, s := range f.Samples {
-			all = append(all, pick(s))
-		}
-		return all
-	}
-	own, ratio := values(f), "-"
+	own, ratio := f.values(pick), "-"
 	if base != nil {
-		ratio = fmt.Sprintf("%.2f", percentile(own, 50)/percentile(values(base), 50))
+		ratio = fmt.Sprintf("%.2f", percentile(own, 50)/percentile(base.values(pick), 50))
 	}
 	return fmt.Sprintf("%.*f (%.*f to %.*f)\t%s",
 		decimals, percentile(own, 50), decimals, slices.Min(own), decimals, slices.Max(own), ratio)
@@ -87,8 +92,7 @@ func (r *report) printFigures() {
 	fmt.Fprintln(table, "\nLOAD\tSETUP\tREQUESTS/S\tRATIO\tP99 MS\tRATIO")
 	for _, f := range r.Figures {
 		base := r.figure(f.Load, baseline)
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.Load, f.Setup,
-			f.column(base, 0, func(s sample) float64 { return s.PerSecond }), f.column(base, 2, func(s sample) float64 { return s.P99 }))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", f.Load, f.Setup, f.column(base, 1, perSecond), f.column(base, 2, p99))
 	}
 	fmt.Fprintln(table, "\nEach is the median of the rounds, with their range. Ratios are to time-slicing.")
 	_ = table.Flush()

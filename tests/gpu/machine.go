@@ -35,6 +35,8 @@ type machine struct {
 	mpsd *daemon
 	// fallback starts mpsd with one user at a time and a shared /dev/shm.
 	fallback bool
+	// heldKillPassed means that queued work outlived a kill outside MPS, without which the kit kills no busy client inside it.
+	heldKillPassed bool
 }
 
 // nvmlView is what nvml-probe prints. A pointer or a list is nil where NVML didn't say.
@@ -76,7 +78,7 @@ func (m *machine) open(ctx context.Context) error {
 	if err := m.findDriver(); err != nil {
 		return err
 	}
-	t := m.newTrial(ctx)
+	t := m.newTrial(ctx, trialTimeout)
 	defer t.end()
 	c := t.spawn(m.bareLaunch())
 	opened := c.try("open")
@@ -175,16 +177,20 @@ func trimUUIDPrefix(uuid string) string {
 	return strings.TrimPrefix(strings.TrimPrefix(uuid, "GPU-"), "MIG-")
 }
 
-func (m *machine) askNVML(ctx context.Context, uuid string) (nvmlView, error) {
-	var view nvmlView
+func (m *machine) askNVML(ctx context.Context, uuid string) (view nvmlView, err error) {
+	err = m.probeNVML(ctx, &view, trimUUIDPrefix(uuid))
+	return view, err
+}
+
+func (m *machine) probeNVML(ctx context.Context, answer any, args ...string) error {
 	var stderr strings.Builder
-	cmd := m.command(ctx, m.program("nvml-probe"), trimUUIDPrefix(uuid))
+	cmd := m.command(ctx, m.program("nvml-probe"), args...)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
-		return view, fmt.Errorf("ask NVML: %w: %s", err, strings.TrimSpace(stderr.String()))
+		return fmt.Errorf("ask NVML: %w: %s", err, strings.TrimSpace(stderr.String()))
 	}
-	return view, json.Unmarshal(out, &view)
+	return json.Unmarshal(out, answer)
 }
 
 // control prepares NVIDIA's control program for the daemon whose sockets are in dir.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -23,12 +24,12 @@ const (
 )
 
 type options struct {
-	out, driverRoot, mpsDir, gpus string
-	leaveMode, disruptive         bool
-	timeout                       time.Duration
-	only                          []string
-	rounds                        int
-	duration                      time.Duration
+	out, driverRoot, mpsDir, gpus, python string
+	leaveMode, disruptive                 bool
+	timeout                               time.Duration
+	only                                  []string
+	rounds                                int
+	duration                              time.Duration
 }
 
 func main() {
@@ -82,12 +83,18 @@ func parseFlags(name string, args []string) (options, error) {
 	flags.StringVar(&o.mpsDir, "mps-dir", "", "a `folder` with MPS's two programs, for a driver that came without them")
 	flags.StringVar(&o.gpus, "gpus", "", "the `UUIDs` to take, with commas between; the first is tested (default: all)")
 	flags.BoolVar(&o.leaveMode, "leave-compute-mode", false, "change no setting of any GPU")
-	flags.DurationVar(&o.timeout, "timeout", 8*time.Minute, "when to stop and clean up")
+	flags.StringVar(&o.python, "python", "python3", "the `program` that has PyTorch")
 	if name == "bench" {
+		flags.DurationVar(&o.timeout, "timeout", 15*time.Minute, "when to stop and clean up")
+		flags.Func("only", "run only these `parts`, with commas between: "+strings.Join(benchParts, ", "), func(list string) (err error) {
+			o.only, err = partNames(list)
+			return err
+		})
 		flags.IntVar(&o.rounds, "rounds", 3, "how many times to take each figure")
 		flags.DurationVar(&o.duration, "duration", time.Second, "how long to take a figure for")
 	} else {
-		flags.BoolVar(&o.disruptive, "disruptive", false, "also cause faults and kill busy clients; the GPU may then need a reset")
+		flags.DurationVar(&o.timeout, "timeout", 8*time.Minute, "when to stop and clean up")
+		flags.BoolVar(&o.disruptive, "disruptive", false, "also cause faults and kill unguarded busy clients; the GPU may then need a reset")
 		flags.Func("only", "run only the checks and facts with these `names`, with commas between", func(list string) (err error) {
 			o.only, err = probeNames(list)
 			return err

@@ -41,14 +41,23 @@ type mpsdConfig struct {
 	ExclusiveMode bool        `json:"exclusiveMode"`
 	MultiUser     config.When `json:"multiUser,omitempty"`
 	SharedShm     config.When `json:"sharedShm,omitempty"`
+	trialConfig
+}
+
+// trialConfig is what a trial may change for its own time.
+type trialConfig struct {
+	GuardianHold string            `json:"guardianHold,omitempty"`
+	Defaults     map[string]string `json:"defaults,omitempty"`
 }
 
 // launchMpsd starts mpsd, which adopts whatever the last one left.
-func (m *machine) launchMpsd() error {
+func (m *machine) launchMpsd() error { return m.launchMpsdWith(trialConfig{}) }
+
+func (m *machine) launchMpsdWith(changes trialConfig) error {
 	if _, err := m.control(context.Background(), ""); err != nil {
 		return err
 	}
-	settings := mpsdConfig{GPUs: splitList(m.gpus), DriverRoot: m.install.Root, ExclusiveMode: !m.leaveMode}
+	settings := mpsdConfig{GPUs: splitList(m.gpus), DriverRoot: m.install.Root, ExclusiveMode: !m.leaveMode, trialConfig: changes}
 	if m.fallback {
 		settings.MultiUser, settings.SharedShm = config.Never, config.Always
 	}
@@ -64,6 +73,27 @@ func (m *machine) launchMpsd() error {
 	}
 	return err
 }
+
+// restartMpsd replaces mpsd, and leaves MPS running.
+func (m *machine) restartMpsd(changes trialConfig) error {
+	m.mpsd.signal(syscall.SIGTERM)
+	m.mpsd.reap()
+	return m.launchMpsdWith(changes)
+}
+
+// reconfigure changes mpsd's config until the trial ends.
+func (t *trial) reconfigure(changes trialConfig) {
+	if t.err != nil {
+		return
+	}
+	t.reconfigured = true
+	if t.ok(t.restartMpsd(changes)) {
+		t.ok(t.awaitMpsd(t.ctx))
+	}
+}
+
+// withoutGuardian is for a trial that wants to see what the driver does by itself. It comes before the trial's clients.
+func (t *trial) withoutGuardian() { t.reconfigure(trialConfig{GuardianHold: "0s"}) }
 
 func (m *machine) socket() string { return api.SocketIn(m.path("state")) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"mpshare.dev/mpshare/internal/api"
 )
@@ -13,6 +14,8 @@ type probe struct {
 	name, claim string
 	// fact marks an assumption about the driver. Any other probe checks a promise of mpshare's.
 	fact bool
+	// extraTime is added to trialTimeout.
+	extraTime time.Duration
 	// run returns whether the claim held, and what it saw. Neither counts if the trial has an error.
 	run func(t *trial) (held bool, saw string)
 }
@@ -29,7 +32,8 @@ var (
 )
 
 // shareProbes need mpsd, and can't harm the GPU.
-var shareProbes = slices.Concat(shareChecks, watchdogChecks, limitFacts, mpsFacts, nvmlFacts)
+var shareProbes = slices.Concat(shareChecks, watchdogChecks, limitFacts, mpsFacts, nvmlFacts,
+	defaultChecks, isolationChecks, canaryChecks, guardianFacts, []probe{guardianCheck})
 
 func facts(probes ...probe) []probe {
 	for i := range probes {
@@ -45,6 +49,9 @@ func probeNames(list string) ([]string, error) {
 		if !slices.ContainsFunc(all, func(p probe) bool { return p.name == name }) {
 			return nil, fmt.Errorf("no check or fact is called %q; a report has their names", name)
 		}
+	}
+	if slices.Contains(names, guardianCheck.name) {
+		names = append(names, heldKillCheck.name)
 	}
 	return names, nil
 }
@@ -82,9 +89,11 @@ func (m *machine) startFirstShare(ctx context.Context) error {
 	return notRun("no client could use a share")
 }
 
+func (o options) wants(name string) bool { return len(o.only) == 0 || slices.Contains(o.only, name) }
+
 func (m *machine) runAll(ctx context.Context, probes []probe, blocked error) {
 	for _, p := range probes {
-		if len(m.only) == 0 || slices.Contains(m.only, p.name) {
+		if m.wants(p.name) {
 			m.run(ctx, p, blocked)
 		}
 	}
@@ -92,7 +101,7 @@ func (m *machine) runAll(ctx context.Context, probes []probe, blocked error) {
 
 // run tests and reports one claim, unless it is blocked, and returns whether it held.
 func (m *machine) run(ctx context.Context, p probe, blocked error) (held bool) {
-	t := m.newTrial(ctx)
+	t := m.newTrial(ctx, trialTimeout+p.extraTime)
 	defer t.end()
 	var saw string
 	t.ok(blocked)
@@ -109,7 +118,7 @@ func (m *machine) run(ctx context.Context, p probe, blocked error) (held bool) {
 	return held && t.err == nil
 }
 
-// awaitIdle waits until mpsd, if there is one, has seen the last trial's clients go.
+// awaitIdle waits until mpsd, if there is one, has seen the last trial's clients go, and the guardian has let go of them.
 func (t *trial) awaitIdle() {
 	if t.mpsd == nil {
 		return
@@ -120,7 +129,11 @@ func (t *trial) awaitIdle() {
 	t.eventually(func() bool {
 		status := t.status()
 		hasClients := func(g api.GPUStatus) bool { return g.UUID == t.found.UUID && g.Clients > 0 }
-		return len(status.Shares) == 0 && !slices.ContainsFunc(status.GPUs, hasClients)
+		if len(status.Shares) > 0 || slices.ContainsFunc(status.GPUs, hasClients) {
+			return false
+		}
+		view := t.nvml()
+		return len(view.MPS) == 0 && len(view.Compute) <= 1 // That is the shared server.
 	})
 }
 
@@ -140,13 +153,14 @@ var untestable = []struct {
 }{
 	{"mig-mode", "A MIG device refuses the exclusive compute mode.", "run the kit on one, and see compute-mode"},
 	{"mig-xid", "An Xid in a MIG device carries its GPU instance's id.", "the kit watches for Xids only on a whole card"},
-	{"framework-contexts", "PyTorch's context takes 31Mi and 4.4Mi for each SM, and its libraries 73Mi.", "the kit has no PyTorch"},
+	{"framework-contexts", "PyTorch's context takes 31Mi and 4.4Mi for each SM, and its libraries 73Mi.", "the kit doesn't measure it"},
 	{"unlike-gpus", "One server takes unlike models, in the node's order.", "run the kit on such a node, and see own-device-numbers"},
 	{"named-shm-users", "Named shared memory works across uids.", "run the kit on driver 555 to 575, and see other-user"},
 	{"more-connections", "Clients with more connections each leave room for fewer.", "the kit's clients keep the default"},
 	{"bad-gpu-in-pool", "One busy or lost GPU stops a server for several.", "the kit breaks no GPU"},
 	{"other-apis", "Vulkan and OpenGL escape the limits; NVENC and OptiX work under MPS.", "the kit has only a CUDA client"},
 	{"nccl", "NCCL works with one rank on each GPU.", "the kit has no NCCL"},
+	{"wedged-server", "A wedged server makes a new client hang.", "no way is known to wedge one"},
 	{"cdi", "A CDI spec gives a container a working driver.", "the kit starts no container"},
 	{"cgroup-limits", "Driver 615 limits memory by cgroup.", "mpshare doesn't use that"},
 }

@@ -91,20 +91,34 @@ func (r report) named(v verdict) (names []string) {
 }
 
 func (r report) saw(name string) string {
-	return r.Checks[slices.IndexFunc(r.Checks, func(f finding) bool { return f.Name == name })].Saw
+	all := slices.Concat(r.Checks, r.Facts)
+	return all[slices.IndexFunc(all, func(f finding) bool { return f.Name == name })].Saw
 }
 
 func TestKitPassesAllButKernelsOnTheSimulator(t *testing.T) {
 	rehearse(t, harness.Options{GPUs: "h100x8"}, func(t *testing.T, k kit) {
-		r := k.run(exitIncomplete, "check", "-disruptive")
-		require.Equal(t, []string{"kernels", "ceiling-binds", "least-ceiling", "run-at-once", "fault-recovery"}, r.named(skipped))
+		r := k.run(exitIncomplete, "check", "-disruptive", "-python", "no-python")
+		require.Equal(t, []string{
+			"kernels", "held-kill", "ceiling-binds", "least-ceiling", "run-at-once", "guardian",
+			"fault-stays-in", "fault-stays-out", "fault-recovery",
+		}, r.named(skipped))
+		require.Subset(t, r.named(passed), []string{
+			"proportional", "defaults", "own-server", "own-limits", "own-ceiling", "own-server-memory", "own-user",
+			"canary-connects", "canary-context",
+		})
+		require.Subset(t, r.named(confirmed), []string{"release-frees", "exit-keeps", "terminate-frees"})
+		require.Contains(t, r.saw("guardian"), "it needs held-kill to pass")
+		require.Contains(t, r.saw("pytorch-exit-frees"), "PyTorch is not installed")
+		require.Contains(t, r.saw("one-after-another"), "beside an idle neighbour")
 		require.Subset(t, r.named(passed), []string{"memory-limit", "use-reported", "watchdog-unset", "watchdog-several", "left-as-found"})
 		require.Subset(t, r.named(passed), []string{"full-gpu", "granted-fraction", "small-share"})
 		require.Subset(t, r.named(confirmed), []string{
 			"context-size", "uuid-key", "unseen-device-key", "unknown-uuid-key", "daemon-limit",
 			"rounds-down", "server-memory", "compute-list", "use-within-limit", "client-count", "xid-69",
 		})
-		require.Empty(t, r.named(refuted))
+		// The first two depend on how busy this machine is. The last finds the socket by which a client reaches the simulated kernel.
+		require.Subset(t, []string{"list-cost", "unguarded-time", "guardian-copies"}, r.named(refuted))
+		require.Regexp(t, `copied 1 /dev/nvidia-uvm, 1 seqpacket socket to "nvidia-cuda-mps.*passed over 1 stream`, r.saw("guardian-copies"))
 		require.Subset(t, r.named(untested), []string{"time-slicing", "busy-is-time", "fault-spreads"})
 		require.Contains(t, r.saw("fault-recovery"), "runs no kernels", "no earlier probe has closed the GPU")
 	})
@@ -125,6 +139,15 @@ func TestKitLeavesTheComputeModeAlone(t *testing.T) {
 		require.Equal(t, "DEFAULT", r.saw("compute-mode"))
 		require.Equal(t, []string{"named-shm"}, r.named(confirmed))
 		require.Equal(t, []string{"daemon-death"}, r.named(untested), "it takes -disruptive")
+	})
+}
+
+func TestKitFindsAWedgedServerWithTheCanary(t *testing.T) {
+	rehearse(t, harness.Options{}, func(t *testing.T, k kit) {
+		k.wrapClient(fmt.Sprintf(`[ "$%s" != true ] || %q fault server-wedged context`, envCanaryContext, harness.Path("bin/gpusim")))
+		r := k.run(exitFailed, "check", "-only", "canary-connects,canary-context")
+		require.Equal(t, []string{"canary-context"}, r.named(failed))
+		require.Contains(t, r.saw("canary-context"), "exit status 5")
 	})
 }
 
@@ -193,13 +216,44 @@ func TestKitCleansUpAfterASignal(t *testing.T) {
 
 func TestBenchGivesNoFigureWithoutKernels(t *testing.T) {
 	rehearse(t, harness.Options{}, func(t *testing.T, k kit) {
-		r := k.run(exitIncomplete, "bench", "-rounds", "2")
+		r := k.run(exitIncomplete, "bench", "-rounds", "2", "-python", "no-python")
 		require.Empty(t, r.Figures)
 		require.Equal(t, []string{"mpsd-ready", "mpsd-ready", "left-as-found"}, r.named(passed))
 		for _, name := range r.named(skipped) {
-			require.Contains(t, r.saw(name), "runs no kernels")
+			require.Regexp(t, "runs no kernels|PyTorch is not installed for no-python", r.saw(name))
 		}
+		require.Contains(t, r.named(skipped), "pytorch")
+		require.Equal(t, []verdict{untested, untested, untested}, r.outcomes())
 	})
+}
+
+// standIn takes Python's place. It makes a real context, and says that every step took a millisecond.
+const standIn = `#!/bin/sh
+[ "$1" = -c ] && exec echo stand-in
+exec 3>&1
+while read -r command rest; do
+	case $command in
+	open | context) echo "$command" ;;
+	load) echo memory ;;
+	infer) echo '{"latencies":[1000000]}' >&3 ;;
+	esac
+done | %q
+`
+
+func TestBenchRunsEveryPyTorchSetup(t *testing.T) {
+	rehearse(t, harness.Options{GPUs: "h200"}, func(t *testing.T, k kit) {
+		python := filepath.Join(k.dir, "python")
+		require.NoError(t, os.WriteFile(python, fmt.Appendf(nil, standIn, filepath.Join(k.dir, "cuda-client")), 0o755))
+		r := k.run(exitPassed, "bench", "-leave-compute-mode", "-python", python, "-only", "servers,one-job,three-jobs")
+		require.Equal(t, []verdict{missed, met, met}, r.outcomes(), "every ratio is 1")
+	})
+}
+
+func (r report) outcomes() (all []verdict) {
+	for _, f := range r.Targets {
+		all = append(all, f.Verdict)
+	}
+	return all
 }
 
 // awaitLine starts a command, and returns once it has printed these words.

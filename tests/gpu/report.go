@@ -22,6 +22,8 @@ const (
 	confirmed verdict = "confirmed"
 	refuted   verdict = "REFUTED"
 	untested  verdict = "not tested"
+	met       verdict = "met"
+	missed    verdict = "MISSED"
 )
 
 type finding struct {
@@ -29,6 +31,10 @@ type finding struct {
 	Claim   string  `json:"claim"`
 	Verdict verdict `json:"verdict"`
 	Saw     string  `json:"saw"`
+}
+
+func (f finding) print() {
+	printLine(fmt.Sprintf("%-10s  %-22s %s [%s]", f.Verdict, f.Name, f.Claim, f.Saw))
 }
 
 // report is saved after each finding, so a run that is cut off keeps what it had.
@@ -42,6 +48,7 @@ type report struct {
 	Checks  []finding `json:"checks"`
 	Facts   []finding `json:"facts,omitempty"`
 	Figures []*figure `json:"figures,omitempty"`
+	Targets []finding `json:"targets,omitempty"`
 
 	// stem is the start of its files' paths.
 	stem string
@@ -96,7 +103,7 @@ func (r *report) add(p probe, held bool, saw string, err error) {
 	} else {
 		r.Checks = append(r.Checks, f)
 	}
-	printLine(fmt.Sprintf("%-10s  %-22s %s [%s]", f.Verdict, f.Name, f.Claim, f.Saw))
+	f.print()
 	_ = r.save() // finish reports a failure.
 }
 

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -34,16 +33,17 @@ func (n notRun) Error() string { return string(n) }
 // error, after which its methods do nothing, so an experiment reads as a list of steps.
 type trial struct {
 	*machine
-	ctx     context.Context
-	cancel  context.CancelFunc
-	err     error
-	clients []*client
-	holders []api.Holder
+	ctx          context.Context
+	cancel       context.CancelFunc
+	err          error
+	clients      []*client
+	holders      []api.Holder
+	reconfigured bool
 }
 
-func (m *machine) newTrial(ctx context.Context) *trial {
+func (m *machine) newTrial(ctx context.Context, timeout time.Duration) *trial {
 	t := &trial{machine: m}
-	t.ctx, t.cancel = context.WithTimeoutCause(ctx, trialTimeout, fmt.Errorf("it took over %s", trialTimeout))
+	t.ctx, t.cancel = context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it took over %s", timeout))
 	return t
 }
 
@@ -57,17 +57,17 @@ func (t *trial) ok(err error) bool {
 
 func (t *trial) skip(why string) { t.ok(notRun(why)) }
 
-// end stops the trial's clients and frees its shares.
+// end stops the trial's clients, frees its shares and puts mpsd's config back.
 func (t *trial) end() {
 	t.cancel()
 	stopClients(t.clients...)
-	if len(t.holders) == 0 {
-		return
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), waitTimeout)
 	defer cancel()
 	for _, holder := range t.holders {
 		_ = t.mpsd.Release(ctx, api.ReleaseRequest{Holder: holder}) // The final drain frees what this doesn't.
+	}
+	if t.reconfigured {
+		_ = t.restartMpsd(trialConfig{}) // The next trial reports an mpsd that is missing.
 	}
 }
 
@@ -180,14 +180,22 @@ func (s *share) admit(c *client) {
 	}
 }
 
+// status is the zero value if mpsd doesn't have the share.
+func (s *share) status() api.ShareStatus {
+	for _, other := range s.t.status().Shares {
+		if other.ID == s.holder.ID {
+			return other
+		}
+	}
+	return api.ShareStatus{}
+}
+
 // awaitUse waits until accept takes mpsd's figure for the share. It returns the last one, which is -1 if there was none.
 func (s *share) awaitUse(accept func(used size.MiB) bool) (used size.MiB, accepted bool) {
 	accepted = s.t.eventually(func() bool {
-		shares := s.t.status().Shares
-		i := slices.IndexFunc(shares, func(other api.ShareStatus) bool { return other.ID == s.holder.ID })
 		used = -1
-		if i >= 0 && shares[i].Slices[0].UsedMiB != nil {
-			used = *shares[i].Slices[0].UsedMiB
+		if parts := s.status().Slices; len(parts) > 0 && parts[0].UsedMiB != nil {
+			used = *parts[0].UsedMiB
 		}
 		return used >= 0 && accept(used)
 	})
@@ -196,4 +204,10 @@ func (s *share) awaitUse(accept func(used size.MiB) bool) (used size.MiB, accept
 
 func atLeast(least size.MiB) func(size.MiB) bool {
 	return func(used size.MiB) bool { return used >= least }
+}
+
+func (s *share) release() {
+	if s.t.err == nil {
+		s.t.ok(s.t.mpsd.Release(s.t.ctx, api.ReleaseRequest{Holder: s.holder}))
+	}
 }

@@ -3,9 +3,12 @@
 //
 //	-r DIR  makes DIR read-only      -s DIR  binds DIR at /dev/shm
 //	-u UID  runs as that user        -t      mounts an empty /dev/shm
+//
+// With "-- PATH NAME ARGUMENTS" after the options, it executes that program in its place.
 #include <errno.h>
 #include <grp.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,6 +45,8 @@ static int set_up(int argc, char **argv) {
 	for (int option; (option = getopt(argc, argv, "r:s:tu:")) != -1;)
 		if (apply(option, optarg))
 			return fail("set-up", strerror(errno));
+	if (optind < argc && execv(argv[optind], argv + optind + 1))
+		return fail("execv", strerror(errno));
 	return 0;
 }
 
@@ -52,6 +57,7 @@ static int run_command(const char *line) {
 	} commands[] = {
 		{"open", open_driver}, {"context", create_context}, {"memory", report_memory}, {"alloc", allocate}, {"fill", fill},
 		{"free", release},     {"load", load_kernels},      {"spin", spin},            {"infer", infer},    {"fault", fault},
+		{"tally", open_tally}, {"queue", queue},            {"exit", exit_plainly},
 	};
 	char name[16] = "";
 	long n[4] = {0};
@@ -72,11 +78,14 @@ static void end_reply(int code) {
 
 int main(int argc, char **argv) {
 	int code = set_up(argc, argv);
+	signal(SIGPIPE, SIG_IGN); // It would end the client with work queued.
 	putchar('{');
 	end_reply(code);
 	for (char line[256]; !code && fgets(line, sizeof line, stdin);) {
-		putchar('{');
+		if (strcmp(line, "exit\n"))
+			putchar('{');
 		end_reply(run_command(line));
 	}
+	leave();
 	return !!code;
 }

@@ -13,11 +13,14 @@ typedef unsigned long long CUdeviceptr;
 	F(cuDeviceGetUuid_v2, unsigned char *uuid, int device) \
 	F(cuDeviceGetAttribute, int *value, int attribute, int device) \
 	F(cuDevicePrimaryCtxRetain, void **context, int device) \
+	F(cuDevicePrimaryCtxRelease_v2, int device) \
 	F(cuCtxSetCurrent, void *context) \
 	F(cuCtxSynchronize, void) \
 	F(cuMemGetInfo_v2, size_t *available, size_t *total) \
 	F(cuMemAlloc_v2, CUdeviceptr *pointer, size_t bytes) \
 	F(cuMemFree_v2, CUdeviceptr pointer) \
+	F(cuMemHostRegister_v2, void *host, size_t bytes, unsigned flags) \
+	F(cuMemHostGetDevicePointer_v2, CUdeviceptr *pointer, void *host, unsigned flags) \
 	F(cuMemsetD32_v2, CUdeviceptr to, unsigned value, size_t count) \
 	F(cuMemcpyDtoH_v2, void *to, CUdeviceptr from, size_t bytes) \
 	F(cuModuleLoadDataEx, void **module, const void *image, unsigned count, int *options, void **values) \
@@ -35,6 +38,7 @@ enum {
 	CU_DEVICE_ATTRIBUTE_MPS_ENABLED = 133,
 	CU_JIT_ERROR_LOG_BUFFER = 5,
 	CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6,
+	CU_MEMHOSTREGISTER_DEVICEMAP = 2,
 	// OWN_ERROR is a failure that is not the driver's.
 	OWN_ERROR = -1,
 };
@@ -56,4 +60,8 @@ int fail(const char *step, const char *cause);
 
 // A command prints its JSON fields, each with a comma after it, and returns 0 or an error.
 typedef int command(const long *arguments);
-command open_driver, create_context, report_memory, allocate, fill, release, load_kernels, spin, infer, fault;
+command open_driver, create_context, report_memory, allocate, fill, release, exit_plainly;
+command load_kernels, spin, open_tally, queue, infer, fault;
+
+// leave waits for queued work and gives up the context, so that the guardian has nothing to hold.
+void leave(void);

@@ -1,13 +1,14 @@
 // The commands for the device, its context and its memory.
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "client.h"
 
 #define DEFINE(name, ...) int (*name)(__VA_ARGS__);
 DRIVER_API(DEFINE)
 
-static int device;
+static int device, has_context;
 static CUdeviceptr held[1024];
 static size_t held_count;
 
@@ -35,6 +36,7 @@ int create_context(const long *arguments) {
 	void *context;
 	int sms, mps = 0;
 	TRY(cuDevicePrimaryCtxRetain, &context, device);
+	has_context = 1;
 	TRY(cuCtxSetCurrent, context);
 	TRY(cuDeviceGetAttribute, &sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
 	// Older drivers don't have this attribute.
@@ -82,4 +84,18 @@ int release(const long *arguments) {
 	while (held_count)
 		TRY(cuMemFree_v2, held[--held_count]);
 	return 0;
+}
+
+// exit: ends with status 0 and no reply, as a program does that never gives up its context.
+int exit_plainly(const long *arguments) {
+	if (has_context)
+		cuCtxSynchronize();
+	exit(0);
+}
+
+void leave(void) {
+	if (has_context && cuDevicePrimaryCtxRelease_v2) {
+		cuCtxSynchronize();
+		cuDevicePrimaryCtxRelease_v2(device);
+	}
 }

@@ -1,7 +1,10 @@
 // The commands that run kernels. Each ends by itself, and "load" comes before the others.
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "client.h"
 
@@ -11,7 +14,7 @@ extern const char ptx[] __attribute__((visibility("hidden")));
 enum { MAX_SPANS = 4096, WIDTH = 1024, LAYERS = 16, LAYER_THREADS = 128, MAX_BATCH = 1024, MAX_REQUESTS = 1 << 20 };
 
 static void *spin_kernel, *layer_kernel;
-static CUdeviceptr device_spans, weights, activations[2];
+static CUdeviceptr device_spans, tally, weights, activations[2];
 static unsigned long long spans[MAX_SPANS][4];
 
 static unsigned bits(float value) {
@@ -76,6 +79,29 @@ int spin(const long *arguments) {
 		       spans[i][0], spans[i][1], spans[i][2], spans[i][3]);
 	printf("],");
 	return 0;
+}
+
+// tally: gives the GPU a file in memory, in which queued kernels leave their spans. The kit can read it after the client's death.
+int open_tally(const long *arguments) {
+	int fd = memfd_create("tally", 0);
+	void *host = fd < 0 || ftruncate(fd, sizeof spans) ? MAP_FAILED : mmap(NULL, sizeof spans, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (host == MAP_FAILED)
+		return fail("tally", strerror(errno));
+	TRY(cuMemHostRegister_v2, host, sizeof spans, CU_MEMHOSTREGISTER_DEVICEMAP);
+	TRY(cuMemHostGetDevicePointer_v2, &tally, host, 0);
+	printf("\"fd\":%d,", fd);
+	return 0;
+}
+
+// queue LAUNCHES MICROSECONDS: launches kernels that each add a span to the tally, and doesn't wait for them.
+int queue(const long *arguments) {
+	static long queued;
+	if (!tally || queued + arguments[0] > MAX_SPANS || arguments[1] < 1)
+		return fail("queue", "there is no tally, or an argument is out of range");
+	int code = 0;
+	for (long i = 0; i < arguments[0] && !code; i++)
+		code = launch_spin(tally + queued++ * sizeof *spans, 1, 32, arguments[1] * 1000);
+	return code;
 }
 
 // fault: writes to an address that is not mapped.

@@ -1,8 +1,12 @@
 // nvml-probe prints as JSON what NVML says of one GPU, before mpsd has merged any of it. It changes nothing.
 // Its argument is a UUID with no prefix. What NVML won't tell is left out.
 // With "xid" after that, it prints "watching", and then the GPU's next Xid or "none".
+// With "sample", it asks for the list of MPS clients again and again for two seconds, and prints what that cost and the most that one held.
 #include <dlfcn.h>
 #include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 enum { ROOM = 1024, NVML_ERROR_FUNCTION_NOT_FOUND = 13 };
 
@@ -77,6 +81,37 @@ static int print_next_xid(void) {
 	return 0;
 }
 
+static long long now(clockid_t clock) {
+	struct timespec time;
+	clock_gettime(clock, &time);
+	return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static int print_samples(void) {
+	static struct process list[ROOM];
+	long long calls = 0, cpu = 0, peak = 0;
+	printf("{\"latencies\":[");
+	for (long long end = now(CLOCK_MONOTONIC) + 2000000000LL; now(CLOCK_MONOTONIC) < end; usleep(1000)) {
+		unsigned count = ROOM / 2;
+		long long cpu_before = now(CLOCK_PROCESS_CPUTIME_ID), began = now(CLOCK_MONOTONIC);
+		int code = NVML("nvmlDeviceGetMPSComputeRunningProcesses_v3", (void *, unsigned *, struct process *), device, &count, list);
+		long long took = now(CLOCK_MONOTONIC) - began;
+		if (code) // As it may while a client comes or goes.
+			continue;
+		cpu += now(CLOCK_PROCESS_CPUTIME_ID) - cpu_before;
+		printf("%s%lld", calls++ ? "," : "", took);
+		for (unsigned i = 0; i < count; i++)
+			if (~list[i].bytes && (long long)(list[i].bytes >> 20) > peak)
+				peak = list[i].bytes >> 20;
+	}
+	if (!calls) {
+		fputs("NVML gave no list of MPS clients\n", stderr);
+		return 1;
+	}
+	printf("],\"cpuPerCall\":%lld,\"peakMiB\":%lld}\n", cpu / calls, peak);
+	return 0;
+}
+
 static int find(const char *prefix, const char *digits, char *uuid, size_t size) {
 	snprintf(uuid, size, "%s-%s", prefix, digits);
 	return NVML("nvmlDeviceGetHandleByUUID", (const char *, void **), uuid, &device);
@@ -84,7 +119,7 @@ static int find(const char *prefix, const char *digits, char *uuid, size_t size)
 
 int main(int argc, char **argv) {
 	if (argc < 2 || !(library = dlopen("libnvidia-ml.so.1", RTLD_LAZY))) {
-		fprintf(stderr, "%s\n", argc < 2 ? "usage: nvml-probe UUID [xid]" : dlerror());
+		fprintf(stderr, "%s\n", argc < 2 ? "usage: nvml-probe UUID [xid|sample]" : dlerror());
 		return 1;
 	}
 	char uuid[96], text[96];
@@ -94,7 +129,7 @@ int main(int argc, char **argv) {
 		return 1;
 	}
 	if (argc > 2)
-		return print_next_xid();
+		return strcmp(argv[2], "xid") ? print_samples() : print_next_xid();
 	putchar('{');
 	if (!NVML("nvmlSystemGetDriverVersion", (char *, unsigned), text, sizeof text))
 		printf("\"driver\":\"%s\",", text);
