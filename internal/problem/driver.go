@@ -23,9 +23,11 @@ var (
 	MPSServerStuck  = Kind{"mps-server-stuck", Failure, "check that `nvidia-smi` answers"}
 	MPSServerFault  = Kind{"mps-server-fault", Failure,
 		"mpsd ends those clients; if the fault stays, run `mpshare drain --force`, then `mpshare drain --undo`"}
-	MPSServerWedged = Kind{"mps-server-wedged", Failure, "mpsd ends its clients and replaces it; if it happens again, look for Xids in `dmesg`"}
-	SharedShmFull   = Kind{"shared-shm-full", Failure, "remove files there, or stop the pods that own them; driver 580 needs no shared /dev/shm"}
-	MPSNotReady     = Kind{"mps-not-ready", Failure, seeLog}
+	MPSServerWedged = Kind{"mps-server-wedged", Failure,
+		"mpsd ends its clients and replaces it; if it happens again, look for Xids in `dmesg`"}
+	SharedShmFull = Kind{"shared-shm-full", Failure,
+		"remove files there, or stop the pods that own them; driver 580 needs no shared /dev/shm"}
+	MPSNotReady = Kind{"mps-not-ready", Failure, seeLog}
 )
 
 // The problems that let one client's death harm others.

@@ -78,7 +78,8 @@ func TestAClientLastsAsLongAsItsDescriptors(t *testing.T) {
 			client.End(syscall.SIGKILL)
 			if tc.copied == "." {
 				require.True(r, r.status().GPUs[0].Processes[1].Dead)
-				require.Equal(r, fmt.Sprintf("Invalid process %d!\n1\n", client.Pid), r.Ask(fmt.Sprint("terminate_client ", r.Server(), " ", client.Pid)))
+				reply := r.Ask(fmt.Sprint("terminate_client ", r.Server(), " ", client.Pid))
+				require.Equal(r, fmt.Sprintf("Invalid process %d!\n1\n", client.Pid), reply)
 			}
 			if tc.faults == 0 {
 				card := r.card(0)

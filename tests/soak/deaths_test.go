@@ -84,7 +84,8 @@ func (d *deathSoak) exhaustMemory(app *harness.Instance, client int) error {
 			ContainerId: app.ID, Linux: &cri.LinuxContainerResources{MemoryLimitInBytes: limit, MemorySwapLimitInBytes: limit},
 		})
 	}
-	fill := []string{"cp", "/dev/zero", "/dev/filler"}                                           // A file in memory counts against the container, and against no process.
+	// A file in memory counts against the container, and against no process.
+	fill := []string{"cp", "/dev/zero", "/dev/filler"}
 	_, _ = d.n.CRI.ExecSync(d.n.Context(), &cri.ExecSyncRequest{ContainerId: app.ID, Cmd: fill}) // It is killed too.
 	return err
 }

@@ -28,9 +28,10 @@ func listProcesses(handle nvml.Device) ([]Process, error) {
 		list            func() ([]nvml.ProcessInfo, nvml.Return)
 		client, compute bool
 	}{
-		{list: handle.GetMPSComputeRunningProcesses, client: true},
-		{list: handle.GetComputeRunningProcesses, compute: true},
 		{list: handle.GetGraphicsRunningProcesses},
+		{list: handle.GetComputeRunningProcesses, compute: true},
+		// This is last, as the others can have clients too. One that has just begun must not be killed as if it were none.
+		{list: handle.GetMPSComputeRunningProcesses, client: true},
 	} {
 		listed, ret := source.list()
 		if ret != nvml.SUCCESS && (ret != nvml.ERROR_NOT_SUPPORTED || source.compute) {
@@ -39,8 +40,9 @@ func listProcesses(handle nvml.Device) ([]Process, error) {
 		for _, info := range listed {
 			i := slices.IndexFunc(all, func(p Process) bool { return p.PID == int(info.Pid) })
 			if i < 0 {
-				i, all = len(all), append(all, Process{PID: int(info.Pid), Unknown: true, Client: source.client, Compute: source.compute})
+				i, all = len(all), append(all, Process{PID: int(info.Pid), Unknown: true})
 			}
+			all[i].Client, all[i].Compute = source.client, source.compute
 			if info.UsedGpuMemory != math.MaxUint64 {
 				all[i].Memory, all[i].Unknown = max(all[i].Memory, size.MiB(info.UsedGpuMemory>>20)), false
 			}

@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -63,7 +62,8 @@ func (p *Pool) launchWith(ctx context.Context, ctl control, flag string) (proc.I
 	mark := logSize(p.LogPath())
 
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), ctl.program, "-f")
-	cmd.Env = slices.Concat(ctl.withPipeDir(p.pipeDir()).env, []string{envDir + "=" + p.Dir, envSharedShm + "=" + strconv.FormatBool(p.SharedShm)})
+	cmd.Env = ctl.withPipeDir(p.pipeDir()).env
+	cmd.Env = append(cmd.Env, envDir+"="+p.Dir, envSharedShm+"="+strconv.FormatBool(p.SharedShm))
 	if p.Tenant != nil {
 		tenant, _ := json.Marshal(p.Tenant) // It has only numbers.
 		cmd.Env = append(cmd.Env, envTenant+"="+string(tenant))

@@ -53,7 +53,7 @@ func (s *session) isKept() bool {
 	}
 	// A search can miss a copy that is replaced as it goes, so it is made twice.
 	return !slices.ContainsFunc(s.descriptors, func(d *descriptor) bool {
-		return !d.isAt(d.pid, d.fd) && !d.search() && !d.search() //nolint:staticcheck // The two calls can differ.
+		return !d.isAt(d.pid, d.fd) && !d.search() && !d.search()
 	})
 }
 
