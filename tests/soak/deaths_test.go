@@ -188,23 +188,22 @@ func (d *deathSoak) restart(turn int) {
 
 func (d *deathSoak) liveAndDie(way death, gpu int) {
 	var app *harness.Instance
-	var first int
 	var cmd *exec.Cmd
+	var first int
+	var output func() string
+	var running func() bool
 	if way.script == "" {
-		cmd = d.pinnedCommand(d.t.Context(), "busy", gpu, 1024, "sh", "-c", busyClient)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-		if !assert.NoError(d.t, cmd.Start()) {
-			return
-		}
-		first = cmd.Process.Pid
+		var process resident
+		cmd, process = d.startProcess(gpu)
+		first, output, running = cmd.Process.Pid, process.output, process.running
 	} else {
 		pod := d.runPod(d.pinnedPod("", gpu, 1024))
 		defer d.removePod(pod)
 		app = pod.RunEventually(harness.Container{Command: []string{"sh", "-c", way.script}})
-		first = app.PID()
+		first, output = app.PID(), app.Logs
 	}
 	client := d.awaitGuarded(first)
-	if client.PID == 0 {
+	if !assert.True(d.t, client.Alive(), "a client ended before %s: %s", way.name, output()) {
 		return
 	}
 	time.Sleep(time.Second - client.Age() + 300*time.Millisecond) // It has been a client for a second.
@@ -215,7 +214,7 @@ func (d *deathSoak) liveAndDie(way death, gpu int) {
 	client.Wait(d.n.Context())
 	time.AfterFunc(queuedWork, d.dying.RUnlock)
 	if cmd != nil {
-		_ = cmd.Wait() // Its status is checked below.
+		d.poll("the command doesn't end", func() bool { return !running() })
 		assert.Equal(d.t, way.status, cmd.ProcessState.ExitCode(), way.name)
 	} else {
 		assert.Equal(d.t, way.status, app.Wait().Code, way.name)
@@ -227,17 +226,27 @@ func (d *deathSoak) poll(failure string, done func() bool) bool {
 	return assert.Eventually(d.t, done, harness.Patience, 5*time.Millisecond, failure)
 }
 
+// startProcess returns once `mpshare run` has been admitted, which it isn't while mpsd is starting.
+func (d *deathSoak) startProcess(gpu int) (cmd *exec.Cmd, process resident) {
+	d.retry("a process is not admitted", func(context.Context) bool {
+		cmd = d.pinnedCommand(d.t.Context(), "busy", gpu, 1024, "sh", "-c", "echo started; "+busyClient)
+		process = d.startResident(cmd)
+		return process.awaitStart()
+	})
+	return cmd, process
+}
+
 // awaitGuarded finds the client at or under a process, and times how long it goes unguarded.
 func (d *deathSoak) awaitGuarded(first int) proc.ID {
 	var client int
-	if !d.poll("no client starts", func() bool {
+	root, _ := proc.Find(first) // Here and below: the caller reports one that has ended.
+	d.poll("no client starts", func() bool {
 		client = clientUnder(first)
-		return client != 0
-	}) {
-		return proc.ID{}
-	}
+		return client != 0 || !root.Alive()
+	})
+	info, _ := proc.Find(client)
 	began, restarts := time.Now(), d.restarts.Load()
-	d.poll("a client is never guarded", func() bool { return harness.IsGuarded(int(d.guardian.Load()), client) })
+	d.poll("a client is never guarded", func() bool { return harness.IsGuarded(int(d.guardian.Load()), client) || !info.Alive() })
 	took := time.Since(began)
 	if restarts%2 == 0 && restarts == d.restarts.Load() {
 		d.mu.Lock()
@@ -246,7 +255,6 @@ func (d *deathSoak) awaitGuarded(first int) proc.ID {
 	} else {
 		d.count("clients that started during a restart", 1)
 	}
-	info, _ := proc.Find(client) // With an error the test has failed already.
 	return info.ID
 }
 

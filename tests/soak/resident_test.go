@@ -67,10 +67,13 @@ func (s *soak) inContainer(instance *harness.Instance) resident {
 
 // asProcess may be refused. The resident is then soon not running.
 func (s *soak) asProcess(name string, gpu, memoryMiB int, script string) resident {
+	return s.startResident(s.pinnedCommand(s.t.Context(), name, gpu, memoryMiB, "sh", "-c", script))
+}
+
+func (s *soak) startResident(cmd *exec.Cmd) resident {
 	log, err := os.Create(filepath.Join(s.t.TempDir(), "output"))
 	require.NoError(s.t, err)
 	defer log.Close()
-	cmd := s.pinnedCommand(s.t.Context(), name, gpu, memoryMiB, "sh", "-c", script)
 	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, &syscall.SysProcAttr{Setpgid: true}
 	require.NoError(s.t, cmd.Start())
 	var ended atomic.Bool
