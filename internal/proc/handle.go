@@ -3,7 +3,9 @@ package proc
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -55,6 +57,12 @@ func (h Handle) Descriptors() (map[int]string, error) {
 		}
 	}
 	return links, err
+}
+
+// HasOpen reports whether a tenant's process is known to have a file open.
+func HasOpen(pid int, path string) bool {
+	links, _ := within(&descriptorCalls, pid, Handle{ID: ID{PID: pid}}.Descriptors) // With an error, nothing is known.
+	return slices.Contains(slices.Collect(maps.Values(links)), path)
 }
 
 // Copy returns a descriptor of ours for the same open file as one of the process's.

@@ -23,7 +23,7 @@ func Lookup(pid int) (Info, error) {
 	return within(&statCalls, pid, func() (Info, error) { return Find(pid) })
 }
 
-var statCalls, stderrCalls calls
+var statCalls, stderrCalls, descriptorCalls calls
 
 // calls bounds one kind of system call that can't be cancelled. One that blocks keeps its thread, so a process has only one at a time.
 type calls struct {

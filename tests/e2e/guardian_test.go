@@ -176,7 +176,7 @@ func TestMemoryThatAnOverrunnersChildKeepsIsTakenBack(t *testing.T) {
 func TestTheCanaryFindsAWedgedServer(t *testing.T) {
 	for step, shares := range map[string]string{"connect": "fraction=0.5", "context": "memory=4Gi"} { // The first fills the card.
 		t.Run(step, func(t *testing.T) {
-			onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
+			onNode(t, harness.Options{GPUs: "h200"}, func(t *testing.T, n *harness.Node) {
 				before := n.Status().Pools[0]
 				neighbour := runClient(askingPod(n, "neighbour", shares), "1Gi")
 				killed, _ := runGuarded(n, askingPod(n, "killed", shares), "1Gi", "--busy")
@@ -188,4 +188,20 @@ func TestTheCanaryFindsAWedgedServer(t *testing.T) {
 			})
 		})
 	}
+}
+
+// On this driver, a server that admits nobody may only have a client of another uid waiting.
+func TestAServerThatOnlyHangsKeepsItsClients(t *testing.T) {
+	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
+		before := n.Status().Pools[0]
+		app := runClient(askingPod(n, "running", "memory=4Gi"), "1Gi")
+		n.Fault("server-wedged", "connect")
+		n.Kill(harness.MPSD) // The next one runs the canary soon after its start.
+		assert.Contains(t, awaitDiagnosis(n, 1, "mps-server-wedged"), "keeps new clients waiting")
+		requireUninterrupted(t, n, app)
+
+		app.Stop()
+		awaitNewServer(n, before)
+		runClient(app.Pod, "1Gi")
+	})
 }

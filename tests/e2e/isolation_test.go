@@ -186,7 +186,8 @@ func TestAServerShareOnOtherNodes(t *testing.T) {
 				assert.Equal(t, n.Status().Driver.NeedsSharedShm(), shareOf(n.Status(), "own").Servers[0].SharedShm)
 
 				client := harness.Path("bin/simulator/gpu-client")
-				result := n.Exec("mpshare", "run", "--memory", "2Gi", "--isolation", "server", "--", "env", "-i", client, "--alloc", "2Gi")
+				result := n.Exec("mpshare", "run", "--memory", "2Gi", "--isolation", "server", "--",
+					"env", "-u", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", client, "--alloc", "2Gi")
 				assert.Contains(t, result.Stderr, "the MPS limit of 1968Mi")
 
 				n.Must("mpshare", "drain", "--timeout", "0s", "--force")

@@ -1,34 +1,32 @@
 package harness
 
 import (
+	"strings"
+
 	"golang.org/x/sys/unix"
 
 	"mpshare.dev/mpshare/internal/proc"
 )
 
-// UVMDescriptor returns a process's descriptor of /dev/nvidia-uvm, which it has from its first CUDA call.
-func UVMDescriptor(pid int) (fd int, found bool) {
-	links, _ := proc.Handle{ID: proc.ID{PID: pid}}.Descriptors() // One that has ended has none.
-	for fd, link := range links {
-		if link == "/dev/nvidia-uvm" {
-			return fd, true
-		}
-	}
-	return 0, false
-}
+const uvmPath = "/dev/nvidia-uvm"
 
-// IsGuarded asks the kernel, and not mpsd, whether a guardian has a copy of a client's descriptor.
+// IsGuarded asks the kernel, and not mpsd, whether a guardian has copies of a simulated client's device and its socket to MPS.
 func IsGuarded(guardian, client int) bool {
-	uvm, found := UVMDescriptor(client)
-	links, _ := proc.Handle{ID: proc.ID{PID: guardian}}.Descriptors() // As above.
-	for fd := range links {
-		const sameFile = 0 // KCMP_FILE
-		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(guardian), uintptr(client), sameFile, uintptr(fd), uintptr(uvm), 0)
-		if found && errno == 0 && order == 0 {
-			return true
+	held, _ := proc.Handle{ID: proc.ID{PID: guardian}}.Descriptors() // Here and below: one that has ended has none.
+	own, _ := proc.Handle{ID: proc.ID{PID: client}}.Descriptors()
+	var device, socket bool
+	for fd, link := range own {
+		for copied := range held {
+			if held[copied] != link {
+				continue
+			}
+			const sameFile = 0 // KCMP_FILE
+			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(guardian), uintptr(client), sameFile, uintptr(copied), uintptr(fd), 0)
+			same := errno == 0 && order == 0
+			device, socket = device || same && link == uvmPath, socket || same && strings.HasPrefix(link, "socket:")
 		}
 	}
-	return false
+	return device && socket
 }
 
 // AwaitGuarded waits until mpsd's guardian holds a client.

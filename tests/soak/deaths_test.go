@@ -259,7 +259,7 @@ func (d *deathSoak) awaitGuarded(first int) proc.ID {
 }
 
 func clientUnder(pid int) int {
-	if _, found := harness.UVMDescriptor(pid); found {
+	if proc.HasOpen(pid, "/dev/nvidia-uvm") { // It has from its first CUDA call.
 		return pid
 	}
 	tasks, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // Here and below: one that has ended has no children.

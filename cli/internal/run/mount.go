@@ -1,13 +1,10 @@
 package run
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
@@ -29,14 +26,16 @@ func mountGrant(mounts []*cdi.Mount) error {
 		return fmt.Errorf("mount %s: %w", edits.PipeRoot, err)
 	}
 	for _, m := range mounts {
+		// Its mount point would be on the host, from where NVIDIA's CDI spec would mount it into every GPU container.
+		if m.ContainerPath == edits.DefaultPipePath {
+			continue
+		}
 		flags := uintptr(unix.MS_REMOUNT | unix.MS_BIND | restricted)
 		if slices.Contains(m.Options, "ro") {
 			flags |= unix.MS_RDONLY
 		}
 		if filepath.Dir(m.ContainerPath) == edits.PipeRoot {
 			err = os.Mkdir(m.ContainerPath, 0o755)
-		} else if m.ContainerPath == edits.DefaultPipePath {
-			err = makeDefaultPipeDir()
 		}
 		if err == nil {
 			err = unix.Mount(m.HostPath, m.ContainerPath, "", unix.MS_BIND, "")
@@ -49,18 +48,4 @@ func mountGrant(mounts []*cdi.Mount) error {
 		}
 	}
 	return nil
-}
-
-// makeDefaultPipeDir makes the mount point in the host's /tmp, where any user may have put a link to mount over something else.
-func makeDefaultPipeDir() error {
-	if err := os.Mkdir(edits.DefaultPipePath, 0o755); err == nil {
-		return os.Chmod(edits.DefaultPipePath, 0o777|fs.ModeSticky) // It stays, and must not keep a user's own MPS from starting.
-	} else if !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	info, err := os.Lstat(edits.DefaultPipePath)
-	if err == nil && (!info.IsDir() || info.Sys().(*syscall.Stat_t).Uid != 0) {
-		return errors.New("it is not a folder of root's; remove it")
-	}
-	return err
 }

@@ -39,7 +39,10 @@ const (
 	Unknown Verdict = 3
 	// NotAdmitted means that cuInit hung. A daemon that serves one uid at a time does that too, for a client that must wait its turn.
 	NotAdmitted Verdict = 4
-	Failed      Verdict = 5
+	// Hung means that its context took too long, which a neighbour's long kernels may also cause.
+	Hung Verdict = 5
+	// Failed means an error that only a broken server gives.
+	Failed Verdict = 6
 )
 
 // Probe is one run of the canary.
@@ -69,7 +72,7 @@ func Run(ctx context.Context, p Probe, start func(*exec.Cmd) error) Verdict {
 		return Unknown
 	}
 	_ = cmd.Wait() // Its status is read below.
-	if v := Verdict(cmd.ProcessState.ExitCode()); v == Passed || v == NotAdmitted || v == Failed {
+	if v := Verdict(cmd.ProcessState.ExitCode()); v == Passed || v > Unknown && v <= Failed {
 		return v
 	}
 	return Unknown
@@ -82,7 +85,10 @@ func Main() int {
 	}
 	verdict := within(connect, NotAdmitted)
 	if verdict == Passed && os.Getenv(envContext) == "true" {
-		verdict = within(useContext, Failed)
+		verdict = within(useContext, Hung)
+		if verdict == Passed {
+			within(releaseContext, Unknown) // The server has served it, however this goes.
+		}
 	}
 	return int(verdict)
 }

@@ -31,13 +31,13 @@ static int canary_use_context(void) {
 	int code = CALL(cuDevicePrimaryCtxRetain, (void **, int), &context, 0);
 	if (code)
 		return code;
-	code = CALL(cuCtxSetCurrent, (void *), context)
+	return CALL(cuCtxSetCurrent, (void *), context)
 		?: CALL(cuMemAlloc_v2, (unsigned long long *, size_t), &memory, sizeof word)
 		?: CALL(cuMemcpyHtoD_v2, (unsigned long long, const void *, size_t), memory, &word, sizeof word)
 		?: CALL(cuCtxSynchronize, (void));
-	CALL(cuDevicePrimaryCtxRelease_v2, (int), 0);
-	return code;
 }
+
+static int canary_release(void) { return CALL(cuDevicePrimaryCtxRelease_v2, (int), 0); }
 */
 import "C"
 
@@ -46,3 +46,5 @@ func loadCUDA() bool { return C.canary_load() != 0 }
 func connect() int { return int(C.canary_connect()) }
 
 func useContext() int { return int(C.canary_use_context()) }
+
+func releaseContext() int { return int(C.canary_release()) }

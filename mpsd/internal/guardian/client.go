@@ -17,6 +17,8 @@ const (
 	lastCopyInterval  = 2 * time.Second
 	// parentGrace is long enough for an init or a wrapper to exit after its child, and shorter than CUDA takes to start.
 	parentGrace = 50 * time.Millisecond
+	// handOverTime lets the next guardian start, and a client finish dying that was too far gone for that one to copy.
+	handOverTime = time.Second
 )
 
 // client is one guarded process. The guardian's mu guards its state.
@@ -60,7 +62,7 @@ func (c *client) guard(ctx context.Context, retired <-chan struct{}) {
 	case <-closed: // It is exiting, or has executed another program.
 	case <-ctx.Done():
 	case <-retired:
-		if c.Alive() {
+		if wait.Sleep(ctx, handOverTime) && c.Alive() {
 			return
 		}
 	}
@@ -99,6 +101,7 @@ func (c *client) keepCopying(ctx context.Context, handle proc.Handle) {
 		began := time.Now()
 		copies, err := c.filter.copyFrom(handle)
 		if errors.Is(err, errNoDescriptors) {
+			c.add(copies) // If it died during the first copying, these are all that there is.
 			return
 		}
 		c.replace(copies, err)
@@ -122,6 +125,15 @@ func (c *client) replace(copies []int, err error) {
 	c.pending, c.failure = false, failure
 	if err == nil && !c.released {
 		c.copies, copies = copies, c.copies
+	}
+	c.mu.Unlock()
+	closeAll(copies)
+}
+
+func (c *client) add(copies []int) {
+	c.mu.Lock()
+	if !c.released {
+		c.copies, copies = append(c.copies, copies...), nil
 	}
 	c.mu.Unlock()
 	closeAll(copies)

@@ -3,7 +3,9 @@ package guardian
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -21,22 +23,19 @@ type filter struct {
 
 var gpuDescriptors = filter{devicePrefix: "/dev/nvidia", peerPrefix: "nvidia-cuda-mps"}
 
-// copyFrom returns copies of all of a client's descriptors that pass the filter, or of none.
+// maxCopies keeps one client from using up the guardian's descriptors. A real one had 22, and opens those that matter first.
+const maxCopies = 512
+
+// copyFrom returns copies of a client's descriptors that pass the filter. With an error, it returns those that it got.
 func (f filter) copyFrom(client proc.Handle) (copies []int, err error) {
-	defer func() {
-		if err != nil {
-			closeAll(copies)
-			copies = nil
-		}
-	}()
 	links, err := client.Descriptors()
 	if err != nil {
 		return nil, asGone(err)
 	}
 	hasDevice := false
-	for fd, link := range links {
-		isDevice := strings.HasPrefix(link, f.devicePrefix)
-		if !isDevice && !isUnixSocket(client.PID, fd, link) {
+	for _, fd := range slices.Sorted(maps.Keys(links)) {
+		isDevice := strings.HasPrefix(links[fd], f.devicePrefix)
+		if len(copies) == maxCopies || !isDevice && !isUnixSocket(client.PID, fd, links[fd]) {
 			continue
 		}
 		copied, err := client.Copy(fd)

@@ -123,8 +123,23 @@ func TestOnlyTheGPUAndMPSAreCopied(t *testing.T) {
 	assert.ElementsMatch(t, []string{links[3], links[4]}, copied(testFilter))
 	assert.Equal(t, []string{links[3]}, copied(filter{testFilter.devicePrefix, "another-program"}))
 
-	_, err := filter{path + ".lock", "another-program"}.copyFrom(client)
+	copies, err := filter{path + ".lock", "another-program"}.copyFrom(client)
+	assert.Empty(t, copies)
 	assert.ErrorIs(t, err, errNoDescriptors, "a file that is named like a device")
+}
+
+func TestOneClientGetsOnlySoManyCopies(t *testing.T) {
+	var files []*os.File
+	for range maxCopies {
+		files = append(files, must(os.Open("/dev/full")))
+	}
+	id, goOn := startClient(t, "", files...)
+	defer goOn()
+	client := must(id.Open())
+	defer client.Close()
+	copies := must(testFilter.copyFrom(client))
+	defer closeAll(copies)
+	assert.Len(t, copies, maxCopies)
 }
 
 func TestWhichEndsAreHeld(t *testing.T) {

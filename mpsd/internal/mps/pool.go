@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -32,6 +33,8 @@ type State struct {
 	FaultedAt time.Time
 	// Wedged means that the fault is one that the server doesn't own up to. It lasts until the server is replaced.
 	Wedged bool
+	// Stalled means that Problem is only that new clients hang. The server is kept while it has others.
+	Stalled bool
 	// Restarts counts the daemons that were replaced, and Faults the faults that were found.
 	Restarts, Faults int
 }
@@ -67,8 +70,9 @@ type Pool struct {
 	changed chan struct{}
 	// wanted has the uid of each call that waits for a server of its own.
 	wanted []uint32
-	// wedged is the last server that failed the canary.
-	wedged proc.ID
+	// wedged is the last server that failed the canary, and stalled has the one that keeps it waiting, by GPU.
+	wedged  proc.ID
+	stalled map[string]proc.ID
 }
 
 // Start starts a pool. Its supervision ends with ctx; its daemon runs until Stop.
@@ -82,7 +86,8 @@ func (f Found) Adopt(ctx context.Context, host Host) *Pool {
 	p := &Pool{
 		Spec: f.Spec, host: host, log: host.Log.WithField("pool", f.Name()),
 		trigger: wait.NewTrigger(), cancel: cancel, done: make(chan struct{}), changed: make(chan struct{}),
-		state: State{Problem: errStarting, Daemon: f.daemon, MultiUser: f.multiUser},
+		stalled: map[string]proc.ID{},
+		state:   State{Problem: errStarting, Daemon: f.daemon, MultiUser: f.multiUser},
 	}
 	go p.supervise(ctx)
 	return p
@@ -204,10 +209,20 @@ func (p *Pool) MarkWedged(server proc.ID) {
 	p.trigger.Fire()
 }
 
-func (p *Pool) isWedged(server proc.ID) bool {
+// MarkStalled says which server keeps new clients of a GPU waiting. The zero ID is none.
+func (p *Pool) MarkStalled(uuid string, server proc.ID) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.wedged == server
+	if p.stalled[uuid] != server {
+		p.stalled[uuid] = server
+		p.trigger.Fire()
+	}
+}
+
+func (p *Pool) marks(server proc.ID) (wedged, stalled bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.wedged == server, slices.Contains(slices.Collect(maps.Values(p.stalled)), server)
 }
 
 // Recheck has the server's state read again now.

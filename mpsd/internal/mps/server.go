@@ -29,6 +29,10 @@ var errFault = problem.MPSServerFault.New("the MPS server has had a fatal GPU fa
 
 var errWedged = problem.MPSServerWedged.New("the MPS server says that it is active, but has twice failed to serve a test client")
 
+var errStalled = problem.MPSServerWedged.New("the MPS server keeps new clients waiting, and is kept for the sake of its running clients").
+	WithRemedy("before driver 555, look for a process of another uid than its container's; " +
+		"mpsd replaces the server once its clients have ended, and `mpshare drain --force` ends them now")
+
 // serverSupervisor keeps a server running in one daemon. With none, CUDA could take an exclusive GPU without MPS.
 type serverSupervisor struct {
 	pool *Pool
@@ -99,7 +103,8 @@ func (sup *serverSupervisor) checkServer(ctx context.Context, server proc.ID) (t
 	if server == sup.leaving {
 		return retryInterval, nil // Its end fires the trigger.
 	}
-	if sup.pool.isWedged(server) {
+	wedged, stalled := sup.pool.marks(server)
+	if wedged {
 		sup.replaceWedged(server)
 		return retryInterval, nil
 	}
@@ -125,8 +130,12 @@ func (sup *serverSupervisor) checkServer(ctx context.Context, server proc.ID) (t
 		}()
 	}
 	unreachable := sup.pool.checkPipeDir()
+	stalled = stalled && unreachable == nil && state == stateActive
+	if stalled {
+		unreachable = errStalled
+	}
 	sup.pool.update(func(s *State) {
-		s.Server, s.ServerUID = server, uid
+		s.Server, s.ServerUID, s.Stalled = server, uid, stalled
 		if state == stateActive {
 			s.Problem, s.FaultedAt, s.Wedged = unreachable, time.Time{}, false
 		} else if s.FaultedAt.IsZero() {
@@ -135,6 +144,9 @@ func (sup *serverSupervisor) checkServer(ctx context.Context, server proc.ID) (t
 	})
 	if state == stateFault {
 		return retryInterval, sup.killIfStuck(ctx, server)
+	}
+	if stalled && !sup.pool.servesClients() {
+		_ = server.Signal(unix.SIGKILL) // It may have ended by itself.
 	}
 	if wanted, ok := sup.pool.wantedUID(); ok && wanted != uid {
 		return retryInterval, sup.shutDownIfIdle(ctx, server)

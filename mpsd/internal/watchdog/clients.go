@@ -35,6 +35,13 @@ func (m *measurement) slots(processes []Process) slots {
 	return s
 }
 
+// slotsNow also counts the slots that dead clients have yet to give up.
+func (m *measurement) slotsNow() slots {
+	s := m.slots(m.processes)
+	s.used += m.slots(m.exited).used
+	return s
+}
+
 // lacking is how many shares would find no slot.
 func (s slots) lacking() int { return min(max(s.used+s.reserved-s.limit, 0), s.reserved) }
 

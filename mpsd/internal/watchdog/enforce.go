@@ -10,6 +10,8 @@ import (
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/driver"
+	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/mpsd/internal/shares"
 )
 
@@ -38,10 +40,11 @@ func (w *watcher) enforce(ctx context.Context, m *measurement) {
 	}
 	for _, v := range m.victims(w.Enforcement, w.survivors(m.processes)) {
 		if v.inherited {
-			if v.Owner.Container.Process.Alive() {
-				why := "a process has died and its children keep its GPU memory: " + v.why
-				w.background.Go(func() { w.evict(ctx, v.Owner, v.cause, why) })
-			}
+			w.background.Go(func() {
+				if m.hasHeir(v.Owner) {
+					w.evict(ctx, v.Owner, v.cause, "a process has died and its children keep its GPU memory: "+v.why)
+				}
+			})
 			continue
 		}
 		w.pickedAt = time.Now()
@@ -49,6 +52,14 @@ func (w *watcher) enforce(ctx context.Context, m *measurement) {
 			w.background.Go(func() { w.evict(ctx, v.Owner, v.cause, repeatedly(v.cause)) })
 		}
 	}
+}
+
+// hasHeir reports whether a container has a process with CUDA's descriptors and no context. Otherwise the driver may only be slow.
+func (m *measurement) hasHeir(owner *Owner) bool {
+	return slices.ContainsFunc(owner.Container.Process.Descendants(), func(id proc.ID) bool {
+		listed := slices.ContainsFunc(m.processes, func(p Process) bool { return p.ID == id })
+		return !listed && proc.HasOpen(id.PID, "/dev/"+driver.UVMNode)
+	})
 }
 
 func repeatedly(cause api.Cause) string {

@@ -46,9 +46,9 @@ type fakeNode struct {
 	keepsMemory atomic.Bool
 	guardian    fakeGuardian
 	// terminateErr is what terminate_client returns, and idle has the GPUs that run no kernel whatever busy says.
-	terminateErr error
-	idle         []string
-	wedged       atomic.Bool
+	terminateErr    error
+	idle            []string
+	wedged, stalled atomic.Bool
 
 	mu         sync.Mutex
 	terminated []int
@@ -140,6 +140,7 @@ func (p fakePool) Clients(context.Context) ([]int, error) { return p.unlisted, n
 func (fakePool) Name() string                             { return "fake" }
 func (fakePool) StartClient(*exec.Cmd) error              { return nil }
 func (p fakePool) MarkWedged(proc.ID)                     { p.wedged.Store(true) }
+func (p fakePool) MarkStalled(_ string, id proc.ID)       { p.stalled.Store(id.PID != 0) }
 func (p fakePool) Retry()                                 { p.retried = true }
 
 func (p fakePool) Terminate(ctx context.Context, pid int) error {

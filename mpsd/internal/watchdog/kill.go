@@ -134,14 +134,14 @@ func (w *Watchdog) stopWork(ctx context.Context, g fleet.GPU, p Process) {
 		}
 	}()
 	err := watcher.terminate(terminating, pool, p)
-	select {
-	case <-idle:
-		err = nil
-	default:
-	}
 	if err == nil {
 		w.letGo(p.ID)
 		return
+	}
+	select {
+	case <-idle: // It can still launch a kernel, so the guardian keeps it.
+		return
+	default:
 	}
 	w.Log.WithField("pid", p.PID).WithError(err).Warn("MPS did not stop a client's work before it was killed")
 	if !w.Guardian.Active() && ctx.Err() == nil && p.Signal(unix.SIGSTOP) == nil {

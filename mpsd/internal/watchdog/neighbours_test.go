@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"mpshare.dev/mpshare/internal/config"
+	"mpshare.dev/mpshare/internal/problem"
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/size"
 	"mpshare.dev/mpshare/mpsd/internal/canary"
@@ -91,6 +92,9 @@ func TestMemoryThatOutlastsItsProcessIsInUse(t *testing.T) {
 	assert.EqualValues(t, 5000, used)
 	require.Len(t, n.outsiders, 1)
 	assert.True(t, n.outsiders[0].Inherited)
+
+	n.book("sound", 9000, "GPU-0")
+	assert.NotContains(t, n.enforce(), "first", "no process of its container has the descriptors")
 }
 
 func TestASlowVictimCostsNoSiblingThatKeepsToTheBooking(t *testing.T) {
@@ -99,24 +103,43 @@ func TestASlowVictimCostsNoSiblingThatKeepsToTheBooking(t *testing.T) {
 	assert.Empty(t, m.victims(config.Strict, m.processes))
 }
 
+func TestANewShareWaitsForADeadClientsSlot(t *testing.T) {
+	m := measured(map[ShareID]size.MiB{{Holder: "many"}: 1000, {Holder: "new"}: 1000})
+	for pid := range 48 {
+		p := process(pid+1, "many", 1)
+		p.Use.Client = true
+		m.processes = append(m.processes, p)
+	}
+	m.processes, m.exited = m.processes[1:], m.processes[:1]
+	assert.Contains(t, m.obstacle(config.Protect, ShareID{Holder: "new"}, true), "48 MPS clients")
+	m.exited = nil
+	assert.Empty(t, m.obstacle(config.Protect, ShareID{Holder: "new"}, true))
+}
+
 func TestWhenAServerCountsAsWedged(t *testing.T) {
+	twice := func(v canary.Verdict) []canary.Verdict { return []canary.Verdict{v, v} }
 	for name, tc := range map[string]struct {
-		verdicts                       []canary.Verdict
-		multiUser, afterDeath, faulted bool
-		wedged                         bool
+		verdicts                               []canary.Verdict
+		multiUser, afterDeath, faulted, hasXid bool
+		wedged, stalled                        bool
 	}{
-		"it fails twice":                  {verdicts: []canary.Verdict{canary.Failed, canary.Failed}, wedged: true},
+		"it fails twice":                  {verdicts: twice(canary.Failed), wedged: true},
 		"it fails once":                   {verdicts: []canary.Verdict{canary.Failed, canary.Passed}},
 		"the canary can't tell":           {verdicts: []canary.Verdict{canary.Unknown}},
 		"it owns up to a fault meanwhile": {verdicts: []canary.Verdict{canary.Failed}, faulted: true},
-		"another uid may be waiting":      {verdicts: []canary.Verdict{canary.NotAdmitted}},
-		"it admits none after a death":    {verdicts: []canary.Verdict{canary.NotAdmitted, canary.NotAdmitted}, afterDeath: true, wedged: true},
-		"it admits none, of any uid":      {verdicts: []canary.Verdict{canary.NotAdmitted, canary.NotAdmitted}, multiUser: true, wedged: true},
+		"another of its GPUs has failed":  {hasXid: true},
+		"a kernel may be in the way":      {verdicts: twice(canary.Hung), stalled: true},
+		"it hangs after a death":          {verdicts: twice(canary.Hung), afterDeath: true, wedged: true},
+		"another uid may be waiting":      {verdicts: twice(canary.NotAdmitted), afterDeath: true, stalled: true},
+		"it admits no uid after a death":  {verdicts: twice(canary.NotAdmitted), multiUser: true, afterDeath: true, wedged: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := newFakeNode(t, config.Protect)
 			n.run("server", "", client(0))
 			n.state.Server, n.state.MultiUser, n.watchdog.probeGap = n.names["server"], tc.multiUser, 0
+			if tc.hasXid {
+				n.view.GPUs[1].Findings = []*problem.Problem{problem.GPUXid.New("Xid 48")}
+			}
 			pool, verdicts := &faultingPool{fakePool: fakePool{n}}, tc.verdicts
 			n.watchdog.startCanary = func(context.Context, canary.Probe, func(*exec.Cmd) error) (next canary.Verdict) {
 				next, verdicts, pool.faulted = verdicts[0], verdicts[1:], tc.faulted
@@ -127,6 +150,7 @@ func TestWhenAServerCountsAsWedged(t *testing.T) {
 			n.watchdog.watcherOf("GPU-0").probe(t.Context(), pool, tc.afterDeath)
 			assert.Empty(t, verdicts)
 			assert.Equal(t, tc.wedged, n.wedged.Load())
+			assert.Equal(t, tc.stalled, n.stalled.Load())
 		})
 	}
 }

@@ -28,6 +28,7 @@ type Pool interface {
 	Clients(ctx context.Context) ([]int, error)
 	StartClient(*exec.Cmd) error
 	MarkWedged(server proc.ID)
+	MarkStalled(uuid string, server proc.ID)
 	Recheck()
 	Retry()
 }
@@ -109,9 +110,11 @@ func (w *watcher) faultedClients(m *measurement, server string, state mps.State)
 		what = "its MPS server has stopped serving, and is being replaced"
 	}
 	cause, after := w.lastDeath(m, server, state)
+	onlyPool := len(poolsOn(m.view, g)) == 1
 	for _, p := range m.processes {
-		// A younger client came after the server had recovered.
-		if p.Use.Client && p.Owner.serverOn(g.UUID) == server && (state.Wedged || p.Age() >= time.Since(since)) {
+		// With several servers, only MPS can say whose client one in no share is. A younger client came after the server had recovered.
+		ours := p.Owner.serverOn(g.UUID) == server && (p.Owner != nil || onlyPool)
+		if p.Use.Client && ours && (state.Wedged || p.Age() >= time.Since(since)) {
 			victims = append(victims, victim{p, api.CauseFault, what + "; " + cause, after})
 		}
 	}

@@ -82,7 +82,7 @@ func (m *measurement) obstacle(mode config.Enforcement, share ShareID, isNew boo
 	outside, _ := Total(m.processes, func(p Process) bool { return p.Owner == nil })
 	settled, _ := Total(m.processes, isOutsider)
 	unreleased := m.unreleased(share) + outside - settled
-	slots := m.slots(m.processes)
+	slots := m.slotsNow()
 	// A new share also waits while it would start in a neighbour's room. One that has run before needs only its own.
 	lacksMemory, lacksSlot := true, !m.ownServer[share] && slots.byShare[share] == 0 && slots.lacking() > 0
 	if !isNew {
