@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -51,7 +52,12 @@ func TestFullNode(t *testing.T) {
 		n.AwaitStatus(func(c *assert.CollectT, status api.Status) { assert.Equal(c, 48, status.GPUs[7].Clients) })
 		printMemory(t, "mpsd's memory, with 384 shares", mpsd, 40)
 		printMemory(t, "The plugin's memory, with 384 shares", n.PID(harness.Plugin), 25)
+		guardian := n.Status().Guardian.PID
+		figure("The guardian's memory, with 384 clients", "%.1f MB of its own", float64(memoryOf(t, guardian).RssAnon)/1e6)
+		var both sync.WaitGroup
+		both.Go(func() { printLoad(t, "The guardian's CPU, with 384 clients", guardian) })
 		printLoad(t, "mpsd's CPU, watching 384 clients", mpsd)
+		both.Wait()
 	})
 }
 
@@ -95,12 +101,18 @@ func scrapeContinuously(t *testing.T) (stop func() int) {
 	}
 }
 
-func printMemory(t *testing.T, name string, pid int, limitMB float64) {
+func memoryOf(t *testing.T, pid int) procfs.ProcStatus {
 	t.Helper()
 	process, err := procfs.NewProc(pid)
 	require.NoError(t, err)
 	status, err := process.NewStatus()
 	require.NoError(t, err)
+	return status
+}
+
+func printMemory(t *testing.T, name string, pid int, limitMB float64) {
+	t.Helper()
+	status := memoryOf(t, pid)
 	resident := float64(status.VmRSS) / 1e6
 	figure(name, "%.1f MB resident, and at most %.1f so far %s", resident, float64(status.VmHWM)/1e6, target(resident, limitMB, " MB"))
 }
