@@ -162,7 +162,8 @@ func (s *Supervisor) runGuardian(ctx context.Context) error {
 		return err
 	}
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), "/proc/self/exe")
-	cmd.Args, cmd.Env = []string{Name}, []string{envStateDir + "=" + s.StateDir, envHold + "=" + s.Hold.String(), "GOMAXPROCS=2"}
+	cmd.Args, cmd.Env = []string{Name}, []string{envStateDir + "=" + s.StateDir, envHold + "=" + s.Hold.String()}
+	cmd.Env = append(cmd.Env, "GOMAXPROCS=2", "GOGC=25") // It has little to do, and should stay small.
 	cmd.Dir, cmd.Stdin, cmd.SysProcAttr = "/", requestsOut, &syscall.SysProcAttr{Setsid: true}
 	reports, err := cmd.StdoutPipe()
 	if err == nil {
