@@ -1,10 +1,12 @@
 package shares
 
 import (
+	"context"
 	"slices"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/internal/booking"
+	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 )
 
@@ -50,6 +52,34 @@ func (r *Registry) sweepLocked() {
 	r.outsiders = slices.DeleteFunc(r.outsiders, func(o Outsider) bool { return !o.Inherited && !o.Process.Alive() })
 }
 
+// watchLocked has a holder looked at when one of these processes exits, and ends its watches on any others.
+func (r *Registry) watchLocked(key string, processes []proc.ID) {
+	watches := map[proc.ID]context.CancelFunc{}
+	for id, stop := range r.watches[key] {
+		if slices.Contains(processes, id) {
+			watches[id] = stop
+		} else {
+			stop()
+		}
+	}
+	for _, id := range processes {
+		if watches[id] != nil {
+			continue
+		}
+		ctx, stop := context.WithCancel(r.ctx)
+		watches[id] = stop
+		go func() {
+			if id.Wait(ctx) {
+				r.freeIfDone(key)
+			}
+		}()
+	}
+	r.watches[key] = watches
+	if len(watches) == 0 {
+		delete(r.watches, key)
+	}
+}
+
 func (r *Registry) freeIfDone(key string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -67,6 +97,7 @@ func (r *Registry) freeIfDoneLocked(key string) {
 
 func (r *Registry) freeLocked(h ledger.Holder, cause ledger.State) {
 	delete(r.holders, h.Key())
+	r.watchLocked(h.Key(), nil)
 	log := LogFor(r.Log, h.Holder)
 	log.WithField("cause", string(cause)).Info("released")
 	if err := r.syncLocked(h.Key()); err != nil {

@@ -63,7 +63,9 @@ type Registry struct {
 	// mu guards the rest.
 	mu sync.Mutex
 	// holders' records are replaced and never changed in place, so a copy of one can be kept.
-	holders   map[string]ledger.Holder
+	holders map[string]ledger.Holder
+	// watches has, by the holder's key, what ends the watch on each of its processes.
+	watches   map[string]map[proc.ID]context.CancelFunc
 	outsiders []Outsider
 	// rebuildUntil holds back new shares while the runtime may know of some that the ledger has lost.
 	rebuildUntil time.Time
@@ -76,7 +78,10 @@ type Registry struct {
 
 // Open reads the ledger, and frees what has ended since it was written. It watches processes until ctx ends.
 func Open(ctx context.Context, options Options) (*Registry, error) {
-	r := &Registry{Options: options, ctx: ctx, holders: map[string]ledger.Holder{}, unsaved: map[string]bool{}}
+	r := &Registry{
+		Options: options, ctx: ctx, holders: map[string]ledger.Holder{},
+		watches: map[string]map[proc.ID]context.CancelFunc{}, unsaved: map[string]bool{},
+	}
 	r.mu.Lock()
 	err := r.loadLocked()
 	r.mu.Unlock()
@@ -140,20 +145,11 @@ func (r *Registry) Oldest() (since time.Time, held bool) {
 	return time.Now().Add(-age - slack), len(r.holders) > 0
 }
 
-// putLocked adds or replaces a record in memory, and watches the processes that are new in it.
+// putLocked adds or replaces a record in memory.
 func (r *Registry) putLocked(h ledger.Holder) {
 	key := h.Key()
-	before := r.holders[key]
 	r.holders[key] = h
-	for _, id := range processesOf(h) {
-		if !slices.Contains(processesOf(before), id) {
-			go func() {
-				if id.Wait(r.ctx) {
-					r.freeIfDone(key)
-				}
-			}()
-		}
-	}
+	r.watchLocked(key, processesOf(h))
 	if h.State() == ledger.Pending {
 		time.AfterFunc(time.Until(h.BookedAt.Add(ledger.PendingTimeout))+time.Second, func() { r.freeIfDone(key) })
 	}
