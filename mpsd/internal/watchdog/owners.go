@@ -40,7 +40,8 @@ func (o *Owner) serverOn(uuid string) string {
 
 func newOwner(h ledger.Holder, c ledger.Container) *Owner {
 	share, _ := h.Share(c.Share)
-	return &Owner{ShareID{h.Key(), c.Share}, h.Holder, c, share.UUIDs(), fleet.ServersOf(h.Key(), share)}
+	key := h.Key()
+	return &Owner{ShareID{key, c.Share}, h.Holder, c, share.UUIDs(), fleet.ServersOf(key, share)}
 }
 
 // owners finds the container that a process belongs to.
@@ -57,6 +58,9 @@ func ownersOf(holders []ledger.Holder) owners {
 	o := owners{map[string]*Owner{}, map[proc.ID]*Owner{}, map[proc.ID]*Owner{}, map[string]*Owner{}}
 	for _, h := range holders {
 		for _, share := range h.Shares {
+			if !share.OwnServer {
+				continue
+			}
 			for _, server := range fleet.ServersOf(h.Key(), share) {
 				o.byServer[server.Name] = newOwner(h, ledger.Container{Share: share.Name})
 			}
