@@ -33,7 +33,8 @@ updateStrategy:
 # The MPS daemons and servers are outside the pod, and outside these.
 resources:
   mpsd:
-    requests: {cpu: 20m, memory: 64Mi}
+    # On a node with no idle CPU, mpsd gets only this much to watch its clients and answer bookings.
+    requests: {cpu: 200m, memory: 64Mi}
   nri:
     requests: {cpu: 10m, memory: 32Mi}
   agent:
