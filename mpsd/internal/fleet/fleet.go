@@ -154,6 +154,7 @@ func (f *Fleet) reconcile(ctx context.Context, bookings Bookings, monitor Monito
 		return len(f.pools)+len(f.found)+len(f.servers)+len(f.foundServers)+len(f.record().Modes) == 0
 	}
 	if f.library == nil && f.record().wholeDrained() && holdsNothing() {
+		mps.RemoveCgroups() // The last mpsd may have been stopped before its guardian had left them.
 		f.publishWithoutDriver(nil)
 		return nil
 	}
