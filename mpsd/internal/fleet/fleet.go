@@ -20,6 +20,7 @@ import (
 	"mpshare.dev/mpshare/internal/wait"
 	"mpshare.dev/mpshare/mpsd/internal/cdispec"
 	"mpshare.dev/mpshare/mpsd/internal/gpu"
+	"mpshare.dev/mpshare/mpsd/internal/guardian"
 	"mpshare.dev/mpshare/mpsd/internal/ledger"
 	"mpshare.dev/mpshare/mpsd/internal/mps"
 )
@@ -154,7 +155,10 @@ func (f *Fleet) reconcile(ctx context.Context, bookings Bookings, monitor Monito
 		return len(f.pools)+len(f.found)+len(f.servers)+len(f.foundServers)+len(f.record().Modes) == 0
 	}
 	if f.library == nil && f.record().wholeDrained() && holdsNothing() {
-		mps.RemoveCgroups() // The last mpsd may have been stopped before its guardian had left them.
+		if f.View().Starting { // The last mpsd may have been stopped before its guardian had gone.
+			guardian.KillAll(ctx, f.StateDir, f.Log)
+		}
+		mps.RemoveCgroups()
 		f.publishWithoutDriver(nil)
 		return nil
 	}

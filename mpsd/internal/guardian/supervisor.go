@@ -264,18 +264,35 @@ func (s *Supervisor) sendRequests(ctx context.Context, pid int, requests *os.Fil
 
 // retireOthers has this node's earlier guardians let go of the clients that live.
 func (s *Supervisor) retireOthers(current int) {
-	all, err := proc.All()
-	if err != nil {
-		s.Log.WithError(err).Warn("can't look for earlier guardians")
-	}
-	for _, p := range all {
-		// A tenant can copy the name and the variable, but not the namespace.
-		if p.Name != Name || p.PID == current || !proc.SharesNamespace(p.PID, "pid") {
-			continue
-		}
-		if env, _ := proc.Environ(p.PID); env[envStateDir] == s.StateDir && p.PID != s.State().PID {
+	for _, p := range find(s.StateDir, s.Log) {
+		if p.PID != current && p.PID != s.State().PID {
 			_ = p.Signal(syscall.SIGTERM) // Here and below: it may have exited by itself.
 			_ = p.Signal(syscall.SIGCONT)
 		}
 	}
+}
+
+// KillAll ends a node's guardians, and with them their hold on the driver. Call it only when no MPS server runs.
+func KillAll(ctx context.Context, stateDir string, log logrus.FieldLogger) {
+	ctx, cancel := context.WithTimeout(ctx, exitTimeout)
+	defer cancel()
+	for _, p := range find(stateDir, log) {
+		_ = p.Signal(syscall.SIGKILL) // It may have exited by itself.
+		p.Wait(ctx)
+	}
+}
+
+func find(stateDir string, log logrus.FieldLogger) []proc.Info {
+	all, err := proc.All()
+	if err != nil {
+		log.WithError(err).Warn("can't look for earlier guardians")
+	}
+	return slices.DeleteFunc(all, func(p proc.Info) bool {
+		// A tenant can copy the name and the variable, but not the namespace.
+		if p.Name != Name || !proc.SharesNamespace(p.PID, "pid") {
+			return true
+		}
+		env, _ := proc.Environ(p.PID)
+		return env[envStateDir] != stateDir
+	})
 }
