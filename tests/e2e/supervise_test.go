@@ -165,6 +165,10 @@ func TestProcessThatTookTheGPUWhileMPSWasDownIsEnded(t *testing.T) {
 		n.Until("the server has gone", func() bool { return memoryOf(t, n, before.ServerPID) == 0 })
 		spawnClient(n, app, "gpu-client")
 		require.Contains(t, app.Logs(), "mps=false")
+		// The daemon starts server after server for clients that keep trying, so there is always one that is starting.
+		for range 24 {
+			app.Spawn("until gpu-client >/dev/null 2>&1; do :; done")
+		}
 		n.Start(harness.MPSD)
 
 		app.AwaitLog("started while MPS was down")

@@ -192,13 +192,24 @@ func (p *Pool) Terminate(ctx context.Context, client int) error {
 	if err != nil {
 		return err
 	}
-	// A daemon that has just been adopted has yet to name its server.
-	for p.State().Starting() && ctx.Err() == nil {
-		wait.Sleep(ctx, launchPoll)
-	}
+	return p.terminate(ctx, ctl.withPipeDir(p.privateDir()), client)
+}
+
+func (p *Pool) terminate(ctx context.Context, ctl control, client int) error {
 	p.terminating.Add(1)
 	defer p.terminating.Add(-1)
-	return ctl.withPipeDir(p.privateDir()).terminateClient(ctx, p.State().Server.PID, client)
+	if known := p.State().Server; known.Alive() {
+		return ctl.terminateClient(ctx, known.PID, client)
+	}
+	// A new server, or an adopted daemon's, has clients before the next poll finds it.
+	servers, err := ctl.servers(ctx)
+	if err != nil {
+		return err
+	}
+	if len(servers) == 0 {
+		return errors.New("MPS has no server")
+	}
+	return ctl.terminateClient(ctx, servers[0], client)
 }
 
 // MarkWedged has a server treated as faulted, whatever it says of itself.

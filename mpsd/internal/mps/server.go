@@ -44,6 +44,8 @@ type serverSupervisor struct {
 	// notBefore holds back the next start after a failure.
 	notBefore time.Time
 	backoff   time.Duration
+	// starting is the last server that was seen before it had started, until it starts or a failure is reported.
+	starting proc.ID
 	// leaving is a server that has been told to make way for another uid's.
 	leaving proc.ID
 }
@@ -62,10 +64,7 @@ func (sup *serverSupervisor) poll(ctx context.Context) (time.Duration, error) {
 			return sup.checkServer(ctx, server.ID)
 		}
 	}
-	if sup.pool.State().Server.PID != 0 {
-		// The pool stays open: a new server takes a moment, and the gate waits for it.
-		sup.pool.update(func(s *State) { s.Server, s.FaultedAt, s.Wedged = proc.ID{}, time.Time{}, false })
-	}
+	sup.pool.forgetServer()
 	if !sup.askedAt.IsZero() {
 		log := readLog(sup.pool.LogPath(), sup.logMark)
 		if !serverExited.MatchString(log) && time.Since(sup.askedAt) < appearTimeout {
@@ -88,9 +87,16 @@ func (sup *serverSupervisor) poll(ctx context.Context) (time.Duration, error) {
 	return launchPoll, sup.ctl.startServer(ctx, uid)
 }
 
+// forgetServer leaves the pool open: a new server takes a moment, and the gate waits for it.
+func (p *Pool) forgetServer() {
+	if p.State().Server.PID != 0 {
+		p.update(func(s *State) { s.Server, s.FaultedAt, s.Wedged = proc.ID{}, time.Time{}, false })
+	}
+}
+
 func (sup *serverSupervisor) fail(err error) {
 	sup.backoff = nextBackoff(sup.backoff)
-	sup.askedAt, sup.notBefore = time.Time{}, time.Now().Add(sup.backoff)
+	sup.askedAt, sup.starting, sup.notBefore = time.Time{}, proc.ID{}, time.Now().Add(sup.backoff)
 	sup.pool.update(func(s *State) { s.Problem = err })
 }
 
@@ -116,13 +122,13 @@ func (sup *serverSupervisor) checkServer(ctx context.Context, server proc.ID) (t
 		state = stateActive
 	}
 	if state != stateActive && state != stateFault {
-		return sup.awaitStart(server), nil
+		return sup.awaitStart(ctx, server), nil
 	}
 	uid, err := proc.UID(server.PID)
 	if err != nil {
 		return launchPoll, nil //nolint:nilerr // The server has just ended, which is not the daemon's failure.
 	}
-	sup.askedAt, sup.backoff = time.Time{}, 0
+	sup.askedAt, sup.starting, sup.backoff = time.Time{}, proc.ID{}, 0
 	if sup.pool.State().Server != server {
 		go func() {
 			server.Wait(ctx)
@@ -163,10 +169,20 @@ func (sup *serverSupervisor) loggedReady(server proc.ID) bool {
 	return strings.Contains(readLog(sup.pool.LogPath(), 0), ready) || strings.Contains(readLog(sup.pool.LogPath()+".1", 0), ready)
 }
 
-func (sup *serverSupervisor) awaitStart(server proc.ID) time.Duration {
+func (sup *serverSupervisor) awaitStart(ctx context.Context, server proc.ID) time.Duration {
 	if server == sup.pool.State().Server { // It ran, so it is on its way out.
 		return retryInterval
 	}
+	// While clients wait, the daemon replaces a failed server at once, so its list is never empty.
+	if sup.starting.PID != 0 && sup.starting != server {
+		sup.pool.forgetServer()
+		sup.fail(sup.pool.diagnose(ctx, sup.base, readLog(sup.pool.LogPath(), sup.logMark)))
+		return retryInterval
+	}
+	if sup.starting.PID == 0 && sup.askedAt.IsZero() {
+		sup.logMark = logSize(sup.pool.LogPath())
+	}
+	sup.starting = server
 	stuck := problem.MPSServerStuck.New("the MPS server has not finished starting after %s", slowStart).
 		WithRemedy("%s, and see %s", problem.MPSServerStuck.Remedy, sup.pool.LogPath())
 	switch age := server.Age(); {

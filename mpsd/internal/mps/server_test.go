@@ -22,7 +22,7 @@ import (
 // fakeFrontEnd logs each command, and answers with the file of that name.
 const fakeFrontEnd = `#!/bin/sh
 read -r command arguments
-cd "$(dirname "$0")" && echo "$command" >>commands
+cd "$(dirname "$0")" && echo "$command" >>commands && echo "$arguments" >arguments
 if [ -f "$command" ]; then cat "$command"; fi
 `
 
@@ -131,6 +131,35 @@ func TestServerThatFailsIsStartedAgainAfterABackoff(t *testing.T) {
 	assert.Equal(t, problem.MPSServerFails.Code, r.problemCode())
 	r.pool.Retry()
 	assert.Contains(t, r.mustPoll(), "start_server")
+}
+
+func TestServersThatFailOneAfterAnotherAreReported(t *testing.T) {
+	r := newRig(t)
+	r.pool.Dir = filepath.Join(r.dir, "pools", "shared")
+	r.pool.state.Server = proc.ID{PID: r.server.PID, Start: r.server.Start - 1}
+	require.NoError(t, os.MkdirAll(filepath.Dir(r.pool.LogPath()), 0o755))
+	r.reply("get_server_status", "INITIALIZING")
+	r.mustPoll()
+	r.mustPoll()
+	require.NoError(t, r.pool.State().Problem)
+
+	require.NoError(t, os.WriteFile(r.pool.LogPath(), []byte(failedStart), 0o644))
+	r.reply("get_server_list", fmt.Sprint(startProcess(t).PID))
+	r.mustPoll()
+	assert.Equal(t, problem.MPSServerFails.Code, r.problemCode())
+	assert.Zero(t, r.pool.State().Server)
+}
+
+func TestClientOfAServerThatNoPollHasFoundIsTerminated(t *testing.T) {
+	r := newRig(t)
+	r.reply("terminate_client", "0")
+	for _, stale := range []proc.ID{{}, {PID: os.Getpid(), Start: 1}} {
+		r.pool.state.Server = stale
+		require.NoError(t, r.pool.terminate(t.Context(), r.ctl, 4711))
+		sent, err := os.ReadFile(filepath.Join(r.dir, "arguments"))
+		require.NoError(t, err)
+		assert.Equal(t, fmt.Sprintln(r.server.PID, 4711), string(sent))
+	}
 }
 
 func TestRemovedSocketClosesThePoolAndKillsNothing(t *testing.T) {
