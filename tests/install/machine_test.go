@@ -140,7 +140,8 @@ func (m machine) requireNoTrace(config map[string]string) {
 	m.t.Helper()
 	require.Equal(m.t, config, snapshot(m.t, m.path("/etc/containerd")))
 	require.Empty(m.t, m.must("find", "/etc", "/usr", "/run", "/var/lib", "/sys/fs/cgroup", "-ignore_readdir_race",
-		"-name", "journal", "-prune", "-o", "-path", "/run/gpusim", "-prune", "-o", "(", "-name", "*mpshare*", "-o", "-name", "mpsd*", ")", "-print"))
+		"-name", "journal", "-prune", "-o", "-path", "/run/gpusim", "-prune", "-o",
+		"(", "-name", "*mpshare*", "-o", "-name", "mpsd*", ")", "-print"))
 	require.NotContains(m.t, m.must("cat", "/proc/1/mounts"), "mpshare")
 	driver := m.driver()
 	require.Empty(m.t, driver.Holders)
