@@ -13,6 +13,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// uptimeStep is what /proc/uptime rounds down to, so a witness can date an effect before its cause.
+const uptimeStep = 10 * time.Millisecond
+
 // uptime is the clock that the witnesses read from /proc/uptime.
 func uptime() time.Duration {
 	var now unix.Timespec
@@ -86,7 +89,7 @@ func (o *outages) longestWithout(from, to time.Duration, effects ...effect) (lon
 func (o *outages) history(failedAt time.Duration) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "at %s; the faults, in seconds from then:", time.Now().Add(failedAt-uptime()).Format("15:04:05.00"))
-	for _, outage := range o.between(failedAt-20*time.Second, failedAt) {
+	for _, outage := range o.between(failedAt-20*time.Second, failedAt+time.Second) {
 		fmt.Fprintf(&text, "\n  %+.1f %s", (outage.from - failedAt).Seconds(), outage.fault)
 		if outage.to != ongoing {
 			fmt.Fprintf(&text, ", until %+.1f", (outage.to - failedAt).Seconds())

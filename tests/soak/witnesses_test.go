@@ -168,7 +168,7 @@ func (s *soak) judge(w *witness, line string) {
 		s.count(processesKept, 1)
 	case !allocated && status < firstSignalStatus:
 		s.judgeDenial(w, start, end, line)
-	case len(s.outages.between(end-reportDelay, end, mpsKilled)) > 0:
+	case len(s.outages.between(end-reportDelay, end+uptimeStep, mpsKilled)) > 0:
 		s.count(lossesExcused, 1)
 	default:
 		s.fail(end, "witness %s lost a process: %s", w.name, line)
