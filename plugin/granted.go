@@ -1,7 +1,9 @@
 package plugin
 
 import (
+	"errors"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 
@@ -25,7 +27,7 @@ type grantedPods struct {
 type grantedPod struct {
 	holder      api.Holder
 	sandbox     string
-	process     proc.ID
+	process     process
 	annotations map[string]string
 	containers  []grantedContainer
 }
@@ -35,36 +37,40 @@ type grantedContainer struct {
 	gpus     []string
 	// spec has its grant's variables and mounts.
 	spec    edits.Container
-	process proc.ID
+	process process
 }
 
-// identify returns the zero ID for a process that has ended or is yet to start.
-func identify(pid int) proc.ID {
-	info, _ := proc.Lookup(pid)
-	return info.ID
+// process is whatever had a pid at some time. Noting one reads nothing from /proc, which can block.
+type process struct {
+	pid  int
+	seen uint64
 }
 
-// pidIfAlive keeps a reused pid from being passed on.
-func pidIfAlive(id proc.ID) int {
-	if !id.Alive() {
+func processNow(pid int) process { return process{pid, proc.Now()} }
+
+// livePID is 0 for a process that has ended or is yet to start, so that a reused pid is not passed on.
+func (p process) livePID() int {
+	if info, err := proc.Lookup(p.pid); errors.Is(err, os.ErrProcessDone) || info.Start > p.seen {
 		return 0
 	}
-	return id.PID
+	return p.pid
 }
+
+func (p process) alive() bool { return p.livePID() != 0 }
 
 // put adds or updates a container. Of a name's runs that have ended, the latest is enough to know its GPUs.
 func (g *grantedPods) put(pod *nri.PodSandbox, container *nri.Container, gpus []string, granted edits.Container) {
 	spec := edits.Container{Env: granted.Env, Mounts: granted.Mounts, UID: uidOf(container)}
-	added := grantedContainer{container.GetId(), container.GetName(), gpus, spec, identify(pidOf(container))}
+	added := grantedContainer{container.GetId(), container.GetName(), gpus, spec, processNow(pidOf(container))}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	known, ok := g.bySandbox[pod.GetId()]
 	if !ok {
 		known = grantedPod{holder: holderOf(pod), sandbox: pod.GetId(), annotations: request.Filter(pod.GetAnnotations())}
-		known.process = identify(int(pod.GetPid()))
+		known.process = processNow(int(pod.GetPid()))
 	}
 	known.containers = append(slices.DeleteFunc(slices.Clone(known.containers), func(old grantedContainer) bool {
-		return old.id == added.id || old.name == added.name && !old.process.Alive()
+		return old.id == added.id || old.name == added.name && !old.process.alive()
 	}), added)
 	if g.bySandbox == nil {
 		g.bySandbox = map[string]grantedPod{}
@@ -92,7 +98,7 @@ func (g *grantedPods) live() []grantedPod {
 	g.mu.Unlock()
 	var live []grantedPod
 	for _, pod := range pods {
-		if pod.process.Alive() || slices.ContainsFunc(pod.containers, func(c grantedContainer) bool { return c.process.Alive() }) {
+		if pod.process.alive() || slices.ContainsFunc(pod.containers, func(c grantedContainer) bool { return c.process.alive() }) {
 			live = append(live, pod)
 		} else {
 			g.forget(pod.sandbox)
@@ -102,11 +108,11 @@ func (g *grantedPods) live() []grantedPod {
 }
 
 func (p grantedPod) request() api.RestoreRequest {
-	sandbox := api.Sandbox{ID: p.sandbox, PID: pidIfAlive(p.process)}
+	sandbox := api.Sandbox{ID: p.sandbox, PID: p.process.livePID()}
 	req := api.RestoreRequest{Holder: p.holder, Sandbox: sandbox, Annotations: p.annotations}
 	for _, c := range p.containers {
 		req.Containers = append(req.Containers, api.Container{
-			ID: c.id, Name: c.name, PID: pidIfAlive(c.process), GPUs: c.gpus, Spec: c.spec,
+			ID: c.id, Name: c.name, PID: c.process.livePID(), GPUs: c.gpus, Spec: c.spec,
 		})
 	}
 	return req

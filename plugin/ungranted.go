@@ -3,6 +3,7 @@ package plugin
 import (
 	"errors"
 	"maps"
+	"os"
 	"strings"
 	"time"
 
@@ -13,10 +14,14 @@ import (
 	"mpshare.dev/mpshare/internal/proc"
 	"mpshare.dev/mpshare/internal/refusal"
 	"mpshare.dev/mpshare/internal/request"
+	"mpshare.dev/mpshare/internal/wait"
 )
 
 // startTimeout is the longest that kubelet takes from asking for a container to having started it.
 const startTimeout = 2 * time.Minute
+
+// inspectAgainAfter is for a container whose processes can't be read.
+const inspectAgainAfter = 250 * time.Millisecond
 
 const waitForPlugin = `the annotation required-plugins.noderesource.dev: '["mpshare"]' makes a pod wait for the plugin`
 
@@ -65,7 +70,12 @@ func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
 	if annotations == nil {
 		return nil
 	}
-	first := identify(pidOf(container))
+	first, errFirst := identify(pidOf(container))
+	sandbox, errSandbox := identify(int(pod.GetPid()))
+	if errFirst != nil || errSandbox != nil {
+		h.inspectLater(pod, container)
+		return nil
+	}
 	created := time.Unix(0, container.GetCreatedAt())
 	if container.GetCreatedAt() == 0 { // An older containerd doesn't say.
 		created = startOf(first)
@@ -75,7 +85,7 @@ func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
 			h.reporter.add(holderOf(pod), container.GetName(), container.GetId(), message)
 		}
 	}
-	switch h.judge(annotations, container.GetName(), startOf(identify(int(pod.GetPid()))), created) {
+	switch h.judge(annotations, container.GetName(), startOf(sandbox), created) {
 	case asksNothing:
 	case inDoubt:
 		if !h.granted.has(pod.GetId()) { // Beside a granted container, it is all but certainly a sidecar.
@@ -83,11 +93,31 @@ func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
 		}
 	case missedItsGrant:
 		// The error alone is not enough: older containerds log it, and start the container.
-		kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), first, errNoGrant)
+		if kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), first, errNoGrant) != nil {
+			h.inspectLater(pod, container)
+		}
 		report(errNoGrant.Detail)
 		return errNoGrant
 	}
 	return nil
+}
+
+// inspectLater leaves the container to the next connection if this one ends.
+func (h *handler) inspectLater(pod *nri.PodSandbox, container *nri.Container) {
+	go func() {
+		if wait.Sleep(h.ctx, inspectAgainAfter) {
+			_ = h.inspect(pod, container) // It is in the container's log, and ours.
+		}
+	}()
+}
+
+// identify returns the zero ID for a process that has ended or is yet to start, and an error if it can't tell.
+func identify(pid int) (proc.ID, error) {
+	info, err := proc.Lookup(pid)
+	if errors.Is(err, os.ErrProcessDone) {
+		err = nil
+	}
+	return info.ID, err
 }
 
 // startOf is the time of the boot for no process. It errs early, as an age is in whole clock ticks.
@@ -97,9 +127,10 @@ func startOf(process proc.ID) time.Time {
 }
 
 // kill signals a container, as NRI has no way to ask for its end, and puts the reason in its log.
-func kill(log logrus.FieldLogger, id string, first proc.ID, reason error) {
+// It returns an error only if another try may work.
+func kill(log logrus.FieldLogger, id string, first proc.ID, reason error) error {
 	if !first.Alive() {
-		return
+		return nil
 	}
 	err := errors.New("its pid is another process's here")
 	// The cgroup's name proves that the pid means here what it did to the runtime.
@@ -107,9 +138,13 @@ func kill(log logrus.FieldLogger, id string, first proc.ID, reason error) {
 		first.WriteStderr(reason.Error())
 		err = first.Signal(unix.SIGKILL)
 	}
-	if err != nil {
+	switch {
+	case errors.Is(err, proc.ErrStuck):
+		return err
+	case err != nil:
 		log.WithError(err).Error("can't stop a container that has no share; run the plugin as root in the host's PID namespace")
-		return
+	default:
+		log.Warn(reason.Error())
 	}
-	log.Warn(reason.Error())
+	return nil
 }

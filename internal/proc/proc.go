@@ -118,6 +118,15 @@ func (id ID) Signal(signal os.Signal) error {
 	return process.Signal(signal)
 }
 
+// Kill is Signal with SIGKILL, but waits for a process that is stuck, until ctx ends.
+func (id ID) Kill(ctx context.Context) error {
+	err := id.Signal(unix.SIGKILL)
+	for errors.Is(err, ErrStuck) && wait.Sleep(ctx, pollInterval) {
+		err = id.Signal(unix.SIGKILL)
+	}
+	return err
+}
+
 // Wait returns true once the process has ended, or false if ctx ends first.
 func (id ID) Wait(ctx context.Context) bool {
 	if fd, err := unix.PidfdOpen(id.PID, 0); err == nil {

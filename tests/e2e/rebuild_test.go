@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/tests/harness"
@@ -150,5 +152,30 @@ func TestGrantlessContainersAreReportedOnceEach(t *testing.T) {
 		log := n.Log(harness.MPSD)
 		assert.Equal(t, 3, strings.Count(log, "a container started without its share"))
 		assert.Equal(t, 2, strings.Count(log, "ran with no GPU and exited with status 0"))
+	})
+}
+
+// stall makes reading a process's stat block, as it does while the process is stuck in an exec.
+func stall(t *testing.T, pid int) (resume func()) {
+	fifo, stat := fmt.Sprint("/run/stalled-", pid), fmt.Sprintf("/proc/%d/stat", pid)
+	content, err := os.ReadFile(stat)
+	require.NoError(t, err)
+	require.NoError(t, unix.Mkfifo(fifo, 0o644))
+	require.NoError(t, unix.Mount(fifo, stat, "", unix.MS_BIND, ""))
+	return func() {
+		require.NoError(t, unix.Unmount(stat, unix.MNT_DETACH))
+		require.NoError(t, os.WriteFile(fifo, content, 0o644))
+	}
+}
+
+func TestAGrantlessContainerIsStoppedThoughItCouldNotBeReadAtFirst(t *testing.T) {
+	onNode(t, harness.Options{}, func(t *testing.T, n *harness.Node) {
+		n.Crash(harness.Plugin)
+		missed := askingPod(n, "missed", "memory=1Gi").Run(harness.Container{})
+		resume := stall(t, missed.PID())
+		n.Start(harness.Plugin)
+		n.AwaitReady()
+		resume()
+		assert.Contains(t, missed.Wait().Stdout, "plugin was away")
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -18,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"mpshare.dev/mpshare/internal/api"
 	"mpshare.dev/mpshare/tests/harness"
 )
 
@@ -96,10 +98,10 @@ func (s *soak) checkShare(instance *harness.Instance, ownShare bool, held map[st
 	env, running := s.inspect(instance)
 	if env["MPSHARE_GRANTED_GPUS"] == "" {
 		s.count("started without a grant and stopped", 1)
-		s.retry(fmt.Sprintf("container %s runs without its share; %s", instance.ID, s.outages.history(uptime())), func(context.Context) bool {
-			_, running := s.inspect(instance)
-			return !running
-		})
+		failure := fmt.Sprintf("container %s runs without its share; %s", instance.ID, s.outages.history(uptime()))
+		if !s.retry(failure, func(context.Context) bool { _, running := s.inspect(instance); return !running }) {
+			s.explainUngranted(instance)
+		}
 		return
 	}
 	s.count("granted", 1)
@@ -119,6 +121,12 @@ func (s *soak) checkShare(instance *harness.Instance, ownShare bool, held map[st
 	}
 	book(+1)
 	held[share] = func() { book(-1) }
+}
+
+// explainUngranted shows whether the plugin saw a container, what it made of it, and whether containerd has missed its exit.
+func (s *soak) explainUngranted(instance *harness.Instance) {
+	s.t.Log(s.n.Exec("sh", "-c", `cat "$1"; grep -lF "$2" /proc/[0-9]*/cgroup; grep -hF -e "$2" -e "pod=$3" /var/log/*.log`,
+		"sh", filepath.Join(stateDir, api.ReportsFile), instance.ID, instance.Pod.Name).Output())
 }
 
 func (s *soak) inspect(instance *harness.Instance) (env map[string]string, running bool) {
@@ -152,10 +160,14 @@ func (s *soak) removePods(filter *cri.PodSandboxFilter) {
 }
 
 // retry is the harness's Until, for goroutines other than the test's own.
-func (s *soak) retry(failure string, done func(context.Context) bool) {
+func (s *soak) retry(failure string, done func(context.Context) bool) (passed bool) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), harness.Patience)
 	defer cancel()
-	for !done(ctx) && assert.NoError(s.t, ctx.Err(), failure) {
+	for !done(ctx) {
+		if !assert.NoError(s.t, ctx.Err(), failure) {
+			return false
+		}
 		time.Sleep(retryDelay)
 	}
+	return true
 }

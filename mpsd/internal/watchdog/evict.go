@@ -107,7 +107,7 @@ func (w *Watchdog) stopGracefully(ctx context.Context, owner *Owner) {
 	for _, p := range own {
 		_ = p.Signal(unix.SIGKILL)
 	}
-	_ = first.Signal(unix.SIGKILL)
+	_ = first.Kill(ctx)
 }
 
 // stopAtOnce pauses a container first, so that it starts no client between the last terminate_client and the kill.
@@ -130,7 +130,7 @@ func (w *Watchdog) stopAtOnce(ctx context.Context, owner *Owner) {
 		defer cancel()
 		first.Wait(bounded)
 	}
-	_ = first.Signal(unix.SIGKILL)
+	_ = first.Kill(ctx)
 }
 
 // pause sends SIGSTOP to a process and its descendants, each before its children, and returns the descendants.
