@@ -65,7 +65,7 @@ func (r *waitingReconciler) renewClaim(ctx context.Context, pod *corev1.Pod, tem
 		return nil
 	}
 	var old resourcev1.ResourceClaim
-	if err := r.Get(ctx, name, &old); !apierrors.IsNotFound(err) {
+	if err := r.Get(ctx, name, &old, client.UnsafeDisableDeepCopy); !apierrors.IsNotFound(err) {
 		upToDate := old.Labels[claim.SpecLabel] == template.Labels[claim.SpecLabel]
 		if err != nil || upToDate || old.Status.Allocation != nil || old.DeletionTimestamp != nil {
 			return err

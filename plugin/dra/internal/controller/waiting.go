@@ -11,8 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"mpshare.dev/mpshare/internal/api"
@@ -20,6 +22,7 @@ import (
 	"mpshare.dev/mpshare/internal/request"
 	"mpshare.dev/mpshare/plugin/dra/internal/claim"
 	"mpshare.dev/mpshare/plugin/dra/internal/cluster"
+	"mpshare.dev/mpshare/plugin/dra/internal/inventory"
 	"mpshare.dev/mpshare/plugin/dra/internal/kube"
 )
 
@@ -47,6 +50,11 @@ var enqueueWaiting = handler.EnqueueRequestsFromMapFunc(func(_ context.Context, 
 	return requests
 })
 
+// newlyUnschedulable passes the only change that can't wait for a group's next recheck, which looks at each of its pods.
+var newlyUnschedulable = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	return !inventory.IsUnschedulable(e.ObjectOld.(*corev1.Pod)) && inventory.IsUnschedulable(e.ObjectNew.(*corev1.Pod))
+}}
+
 // waitingReconciler takes a group of waiting pods. It records an event that says why they wait. In mode dra it keeps their
 // claim template for as long as they wait, and their claims up to date: a node may have joined with GPUs of another size.
 type waitingReconciler struct {
@@ -59,7 +67,7 @@ type waitingReconciler struct {
 }
 
 func addWaiting(ctx context.Context, mgr manager.Manager, c *cluster.Cluster, events *kube.Events) error {
-	b := builder.ControllerManagedBy(mgr).Named("waiting").Watches(&corev1.Pod{}, enqueueWaiting)
+	b := builder.ControllerManagedBy(mgr).Named("waiting").Watches(&corev1.Pod{}, enqueueWaiting, builder.WithPredicates(newlyUnschedulable))
 	if c.Mode == kube.DRA {
 		b = b.For(&resourcev1.ResourceClaimTemplate{})
 	}
