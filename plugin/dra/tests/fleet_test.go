@@ -196,11 +196,11 @@ func (f *fleet) prepare(podCount int) (admitted []corev1.Pod) {
 	return admitted
 }
 
-// preempt adds pods that outrank all the others, and waits until they all have room.
+// preempt adds pods that outrank all the others, and waits until they all have room. They ask for a model, as the largest GPUs fill last.
 func (f *fleet) preempt(count int) {
 	var pods []corev1.Pod
 	for i := range count {
-		pods = append(pods, withClass("fleet-urgent", onAPIOnlyNodes(newPod(fmt.Sprint("urgent-", i), "memory=18Gi"))))
+		pods = append(pods, withClass("fleet-urgent", onAPIOnlyNodes(newPod(fmt.Sprint("urgent-", i), "memory=18Gi", "model=L4"))))
 		pods[i].Namespace = "mixed-1"
 	}
 	before, began := len(f.pods(isBound))+len(f.pods(isUnbound)), time.Now()
@@ -210,8 +210,9 @@ func (f *fleet) preempt(count int) {
 			return p.Spec.PriorityClassName == "fleet-urgent" && isBound(p) && !inventory.IsPreempting(&p)
 		}))
 	})
-	f.t.Logf("%d urgent pods had room after %s, and %d pods were evicted",
-		count, time.Since(began).Round(time.Second), before+count-len(f.pods(isBound))-len(f.pods(isUnbound)))
+	evicted := before + count - len(f.pods(isBound)) - len(f.pods(isUnbound))
+	f.t.Logf("%d urgent pods had room after %s, and %d pods were evicted", count, time.Since(began).Round(time.Second), evicted)
+	require.GreaterOrEqual(f.t, evicted, count/2, "the urgent pods hardly had to preempt")
 }
 
 // awaitSound waits until no GPU is overbooked and no pod waits that would fit, by mpsd's own arithmetic.
