@@ -64,7 +64,7 @@ func Holder(c *resourcev1.ResourceClaim) api.Holder {
 
 // Booking returns what to ask of mpsd for an allocated claim, on a node with these GPUs.
 func Booking(c *resourcev1.ResourceClaim, gpus []booking.GPU) (api.PrepareRequest, error) {
-	prepare := api.PrepareRequest{Claim: string(c.UID), Holder: Holder(c), GPUs: map[string][]string{}}
+	prepare := api.PrepareRequest{Claim: string(c.UID), Holder: Holder(c)}
 	parts := Parts(c)
 	prepare.Annotations = request.Filter(c.Annotations)
 	if prepare.Holder.Kind == api.KindClaim {
@@ -79,20 +79,12 @@ func Booking(c *resourcev1.ResourceClaim, gpus []booking.GPU) (api.PrepareReques
 	if err != nil {
 		return prepare, err
 	}
-	for share, r := range pod.Requests {
-		prepare.GPUs[r.Name] = []string{} // Pinned even if the claim gave it nothing.
-		for _, part := range parts {
-			if prepare.Holder.Kind == api.KindPod && !part.isOf(share) {
-				continue
-			}
-			g, found := part.gpuAmong(gpus)
-			if !found {
-				return prepare, refusal.New(refusal.NoSuchGPU,
-					"the scheduler chose %s, which the node no longer has; create the pod again", part.Device)
-			}
-			prepare.GPUs[r.Name] = append(prepare.GPUs[r.Name], g.UUID)
+	for _, part := range parts {
+		if _, found := part.gpuAmong(gpus); !found {
+			return prepare, refusal.New(refusal.NoSuchGPU, "the scheduler chose %s, which the node no longer has; create the pod again", part.Device)
 		}
 	}
+	prepare.GPUs = pinned(parts, pod, gpus, prepare.Holder.Kind == api.KindClaim)
 	return prepare, nil
 }
 
@@ -129,16 +121,21 @@ func HoldingOf(c *resourcev1.ResourceClaim, gpus []booking.GPU) inventory.Holdin
 
 // Pinned returns the UUIDs that a pod's claim has for each of its shares.
 func Pinned(c *resourcev1.ResourceClaim, pod request.Pod, gpus []booking.GPU) map[string][]string {
-	pinned := map[string][]string{}
+	return pinned(Parts(c), pod, gpus, false)
+}
+
+// pinned gives every part of a claim that was written by hand to its one share.
+func pinned(parts []Part, pod request.Pod, gpus []booking.GPU, byHand bool) map[string][]string {
+	uuids := map[string][]string{}
 	for share, r := range pod.Requests {
-		pinned[r.Name] = []string{}
-		for _, part := range Parts(c) {
-			if g, found := part.gpuAmong(gpus); found && part.isOf(share) {
-				pinned[r.Name] = append(pinned[r.Name], g.UUID)
+		uuids[r.Name] = []string{} // Pinned even if the claim gave it nothing.
+		for _, part := range parts {
+			if g, found := part.gpuAmong(gpus); found && (byHand || part.isOf(share)) {
+				uuids[r.Name] = append(uuids[r.Name], g.UUID)
 			}
 		}
 	}
-	return pinned
+	return uuids
 }
 
 // ownKeys returns what a claim that was written by hand says beside its capacity.

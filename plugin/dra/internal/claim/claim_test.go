@@ -68,7 +68,7 @@ func TestBookingIsThePodsOnlyIfTheClaimIsReservedForIt(t *testing.T) {
 	require.Equal(t, api.KindClaim, claim.Holder(c).Kind)
 }
 
-func templateFor(t *testing.T, annotations map[string]string, nodes []inventory.Node) (*resourcev1.ResourceClaimTemplate, error) {
+func templateFor(t testing.TB, annotations map[string]string, nodes []inventory.Node) (*resourcev1.ResourceClaimTemplate, error) {
 	t.Helper()
 	asked, err := request.ParsePod(annotations)
 	require.NoError(t, err)
@@ -113,7 +113,7 @@ func TestProportionalComputeIsCountedForEachSizeOfGPU(t *testing.T) {
 			}
 			for i, way := range r.FirstAvailable {
 				loads = append(loads, inventory.LoadOf(way.Capacity.Requests))
-				require.Contains(t, way.Selectors[0].CEL.Expression, fmt.Sprintf("usableMiB == %d", nodes[0].GPUs[i].Usable))
+				require.Contains(t, way.Capacity.Requests, inventory.SizeCapacity(nodes[0].GPUs[i].Usable))
 			}
 			got = append(got, loads)
 		}

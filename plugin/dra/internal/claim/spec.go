@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"mpshare.dev/mpshare/internal/booking"
 	"mpshare.dev/mpshare/internal/config"
@@ -26,8 +27,24 @@ const MaxGPUs = resourcev1.AllocationResultsMaxSize
 
 // choice is one way to meet a request for one GPU.
 type choice struct {
-	load     booking.Load
+	need
+	// selector is the same for each size of GPU. kube-scheduler keeps ten compiled, and with more would compile them for each node.
 	selector string
+}
+
+// need is what a request takes of a GPU of one size, or of any size if usable is zero.
+type need struct {
+	load   booking.Load
+	usable size.MiB
+}
+
+func dependsOnSize(r request.Request) bool { return r.Part.IsSet() || r.Proportional }
+
+func needOn(r request.Request, usable size.MiB) need {
+	if !dependsOnSize(r) {
+		return need{load: loadOn(r, usable)}
+	}
+	return need{loadOn(r, usable), usable}
 }
 
 // Fits reports whether a claim can hold the pod's shares, counting "all" as one GPU.
@@ -43,6 +60,7 @@ func Fits(pod request.Pod) bool {
 // nodes given, and are refused while none of those could hold them.
 func Spec(pod request.Pod, nodes []inventory.Node, cfg config.Config) (resourcev1.DeviceClaim, error) {
 	var spec resourcev1.DeviceClaim
+	sizeBySelector := slices.ContainsFunc(nodes, func(n inventory.Node) bool { return n.LacksSizeCapacity })
 	for share, r := range pod.Requests {
 		find := choicesForCount
 		if r.GPUs == 0 {
@@ -56,7 +74,7 @@ func Spec(pod request.Pod, nodes []inventory.Node, cfg config.Config) (resourcev
 		var names []string
 		for i, choices := range gpus {
 			names = append(names, requestName(share, i))
-			spec.Requests = append(spec.Requests, deviceRequest(names[i], choices))
+			spec.Requests = append(spec.Requests, deviceRequest(names[i], choices, sizeBySelector))
 		}
 		if r.GPUs > 1 {
 			spec.Constraints = append(spec.Constraints,
@@ -75,8 +93,8 @@ func requestName(share, gpu int) string { return fmt.Sprintf("share%d-gpu%d", sh
 
 // choicesForCount returns the choices for each GPU of a request that gives a count.
 func choicesForCount(r request.Request, nodes []inventory.Node, cfg config.Config) ([][]choice, error) {
-	sizes, bySize := []size.MiB{0}, r.Part.IsSet() || r.Proportional
-	if bySize {
+	sizes := []size.MiB{0}
+	if dependsOnSize(r) {
 		sizes = commonSizes(r, nodes, cfg)
 		if len(sizes) == 0 {
 			return nil, noNodeFor(r, nodes, cfg)
@@ -84,17 +102,14 @@ func choicesForCount(r request.Request, nodes []inventory.Node, cfg config.Confi
 	}
 	gpus := make([][]choice, r.GPUs)
 	for i := range gpus {
+		tests := filters(r)
+		if r.GPUs > 1 {
+			// Taken in order, the i-th has i GPUs before it and the rest after. Saying so spares the scheduler trying every order.
+			rank := attribute(inventory.AttrRank)
+			tests = append(tests, fmt.Sprintf("%s >= %d && %s - %s >= %d", rank, i, attribute(inventory.AttrPeers), rank, r.GPUs-i))
+		}
 		for _, usable := range sizes {
-			tests := filters(r)
-			if bySize {
-				tests = append(tests, fmt.Sprintf("%s == %d", attribute(inventory.AttrUsable), usable))
-			}
-			if r.GPUs > 1 {
-				// Taken in order, the i-th has i GPUs before it and the rest after. Saying so spares the scheduler trying every order.
-				rank := attribute(inventory.AttrRank)
-				tests = append(tests, fmt.Sprintf("%s >= %d && %s - %s >= %d", rank, i, attribute(inventory.AttrPeers), rank, r.GPUs-i))
-			}
-			gpus[i] = append(gpus[i], choice{loadOn(r, usable), strings.Join(tests, " && ")})
+			gpus[i] = append(gpus[i], choice{needOn(r, usable), strings.Join(tests, " && ")})
 		}
 	}
 	return gpus, nil
@@ -137,7 +152,7 @@ func filters(r request.Request) []string {
 	return tests
 }
 
-func deviceRequest(name string, choices []choice) resourcev1.DeviceRequest {
+func deviceRequest(name string, choices []choice, sizeBySelector bool) resourcev1.DeviceRequest {
 	var subRequests []resourcev1.DeviceSubRequest
 	for _, c := range choices {
 		sub := resourcev1.DeviceSubRequest{
@@ -147,9 +162,13 @@ func deviceRequest(name string, choices []choice) resourcev1.DeviceRequest {
 		if slices.ContainsFunc(subRequests, func(other resourcev1.DeviceSubRequest) bool { return other.Name == sub.Name }) {
 			sub.Name += "-" + strconv.Itoa(len(subRequests))
 		}
+		if c.usable != 0 && sizeBySelector {
+			sub.Selectors = append(sub.Selectors, selector(fmt.Sprintf("%s == %d", attribute(inventory.AttrUsable), c.usable)))
+		} else if c.usable != 0 {
+			sub.Capacity.Requests[inventory.SizeCapacity(c.usable)] = resource.MustParse("0")
+		}
 		if c.selector != "" {
-			expression := fmt.Sprintf("cel.bind(gpu, device.attributes[%q], %s)", inventory.Driver, c.selector)
-			sub.Selectors = []resourcev1.DeviceSelector{{CEL: &resourcev1.CELDeviceSelector{Expression: expression}}}
+			sub.Selectors = append(sub.Selectors, selector(c.selector))
 		}
 		subRequests = append(subRequests, sub)
 	}
@@ -159,6 +178,11 @@ func deviceRequest(name string, choices []choice) resourcev1.DeviceRequest {
 	return resourcev1.DeviceRequest{Name: name, Exactly: &resourcev1.ExactDeviceRequest{
 		DeviceClassName: inventory.Driver, Capacity: subRequests[0].Capacity, Selectors: subRequests[0].Selectors,
 	}}
+}
+
+func selector(test string) resourcev1.DeviceSelector {
+	expression := fmt.Sprintf("cel.bind(gpu, device.attributes[%q], %s)", inventory.Driver, test)
+	return resourcev1.DeviceSelector{CEL: &resourcev1.CELDeviceSelector{Expression: expression}}
 }
 
 func attribute(name string) string { return "gpu." + name }

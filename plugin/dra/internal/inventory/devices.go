@@ -2,6 +2,7 @@ package inventory
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -38,6 +39,12 @@ const (
 	compute = "compute"
 	shares  = "shares"
 )
+
+// SizeCapacity names a capacity of zero that only GPUs of this size have. A request for none of it
+// picks them out, and costs the scheduler far less than a selector on AttrUsable.
+func SizeCapacity(usable size.MiB) resourcev1.QualifiedName {
+	return resourcev1.QualifiedName(fmt.Sprintf("usable_%d", usable))
+}
 
 // Amounts are what a request takes of each capacity.
 type Amounts = map[resourcev1.QualifiedName]resource.Quantity
@@ -81,7 +88,7 @@ func Devices(status api.Status) []resourcev1.Device {
 	for _, g := range n.GPUs {
 		devices = append(devices, resourcev1.Device{
 			Name: DeviceName(g.UUID), AllowMultipleAllocations: new(true),
-			Attributes: n.attributes(g, layout), Capacity: capacity(n.free(g)),
+			Attributes: n.attributes(g, layout), Capacity: capacity(g.Usable, n.free(g)),
 		})
 	}
 	return devices
@@ -126,10 +133,10 @@ func (n Node) attributes(g booking.GPU, layout string) map[resourcev1.QualifiedN
 }
 
 // capacity lets a claim leave out any amount: it then takes all the memory, no compute and one share.
-func capacity(free booking.Load) map[resourcev1.QualifiedName]resourcev1.DeviceCapacity {
+func capacity(usable size.MiB, free booking.Load) map[resourcev1.QualifiedName]resourcev1.DeviceCapacity {
 	defaults := AmountsOf(booking.Load{Memory: free.Memory, Shares: 1})
 	steps := AmountsOf(booking.Load{Memory: 1, Compute: 1, Shares: 1})
-	capacities := map[resourcev1.QualifiedName]resourcev1.DeviceCapacity{}
+	capacities := map[resourcev1.QualifiedName]resourcev1.DeviceCapacity{SizeCapacity(usable): {Value: count(0)}}
 	for name, value := range AmountsOf(free) {
 		policy := &resourcev1.CapacityRequestPolicy{Default: new(defaults[name])}
 		if !value.IsZero() { // The API refuses a step that is above the capacity.
@@ -156,6 +163,8 @@ func FromSlices(published []resourcev1.ResourceSlice) []Node {
 		for _, slice := range pool {
 			for _, device := range slice.Spec.Devices {
 				gpus[device.Name], n.ComputeBudget = readDevice(device)
+				_, has := device.Capacity[SizeCapacity(gpus[device.Name].Usable)]
+				n.LacksSizeCapacity = n.LacksSizeCapacity || !has
 			}
 		}
 		if int64(len(gpus)) == pool[len(pool)-1].Spec.Pool.ResourceSliceCount {

@@ -27,6 +27,8 @@ type Node struct {
 	GPUs          []booking.GPU `json:"gpus"`
 	// Pods has what each counted pod holds, by its uid. In mode dra it is nil, as claims say that.
 	Pods map[types.UID]Holding `json:"pods,omitempty"`
+	// LacksSizeCapacity is true of a node that still runs the first release.
+	LacksSizeCapacity bool `json:"-"`
 }
 
 // Holding is what one pod or claim has of a node's GPUs, by their UUIDs.
