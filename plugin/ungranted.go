@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"os"
@@ -28,6 +29,8 @@ const waitForPlugin = `the annotation required-plugins.noderesource.dev: '["mpsh
 var errNoGrant = refusal.New(refusal.NotReady,
 	"this container asks for a share but has none, so it is stopped: "+
 		"it was created while mpshare's NRI plugin was away; a restart gets one, and "+waitForPlugin)
+
+var errOtherProcess = errors.New("its pid is another process's here")
 
 const mayBeSidecar = "this container has no share, and is left running, as it may have been skipped when it was created; " +
 	"if it needs a GPU, restart it"
@@ -65,17 +68,32 @@ func (h *handler) judge(annotations map[string]string, container string, sandbox
 }
 
 // inspect kills a container with no gate that should have had a share, and returns why. It needs no mpsd, which may be down too.
+// While /proc doesn't answer it goes on in the background, until the next connection takes over.
 func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
+	found, err := h.inspectOnce(pod, container)
+	if err != nil {
+		h.logFor(holderOf(pod), container.GetName()).WithError(err).Warn("can't read a container that has no share; trying again")
+		go func() {
+			for err != nil && wait.Sleep(h.ctx, inspectAgainAfter) {
+				_, err = h.inspectOnce(pod, container)
+			}
+		}()
+	}
+	if found == missedItsGrant {
+		return errNoGrant
+	}
+	return nil
+}
+
+// inspectOnce returns an error if it couldn't read a process. Its verdict then errs on the container's side.
+func (h *handler) inspectOnce(pod *nri.PodSandbox, container *nri.Container) (verdict, error) {
 	annotations := request.Filter(pod.GetAnnotations())
-	if annotations == nil {
-		return nil
+	if annotations == nil { // Also if containerd has lost track of the sandbox, whose containers kubelet then stops.
+		return asksNothing, nil
 	}
 	first, errFirst := identify(pidOf(container))
 	sandbox, errSandbox := identify(int(pod.GetPid()))
-	if errFirst != nil || errSandbox != nil {
-		h.inspectLater(pod, container)
-		return nil
-	}
+	unreadable := cmp.Or(errFirst, errSandbox)
 	created := time.Unix(0, container.GetCreatedAt())
 	if container.GetCreatedAt() == 0 { // An older containerd doesn't say.
 		created = startOf(first)
@@ -85,30 +103,19 @@ func (h *handler) inspect(pod *nri.PodSandbox, container *nri.Container) error {
 			h.reporter.add(holderOf(pod), container.GetName(), container.GetId(), message)
 		}
 	}
-	switch h.judge(annotations, container.GetName(), startOf(sandbox), created) {
+	found := h.judge(annotations, container.GetName(), startOf(sandbox), created)
+	switch found {
 	case asksNothing:
 	case inDoubt:
-		if !h.granted.has(pod.GetId()) { // Beside a granted container, it is all but certainly a sidecar.
+		if unreadable == nil && !h.granted.has(pod.GetId()) { // Beside a granted container, it is all but certainly a sidecar.
 			report(mayBeSidecar)
 		}
 	case missedItsGrant:
 		// The error alone is not enough: older containerds log it, and start the container.
-		if kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), first, errNoGrant) != nil {
-			h.inspectLater(pod, container)
-		}
+		unreadable = cmp.Or(errFirst, kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), first, errNoGrant))
 		report(errNoGrant.Detail)
-		return errNoGrant
 	}
-	return nil
-}
-
-// inspectLater leaves the container to the next connection if this one ends.
-func (h *handler) inspectLater(pod *nri.PodSandbox, container *nri.Container) {
-	go func() {
-		if wait.Sleep(h.ctx, inspectAgainAfter) {
-			_ = h.inspect(pod, container) // It is in the container's log, and ours.
-		}
-	}()
+	return found, unreadable
 }
 
 // identify returns the zero ID for a process that has ended or is yet to start, and an error if it can't tell.
@@ -132,19 +139,22 @@ func kill(log logrus.FieldLogger, id string, first proc.ID, reason error) error 
 	if !first.Alive() {
 		return nil
 	}
-	err := errors.New("its pid is another process's here")
+	cgroup, err := proc.Cgroup(first.PID)
+	if err != nil {
+		return err
+	}
 	// The cgroup's name proves that the pid means here what it did to the runtime.
-	if cgroup, _ := proc.Cgroup(first.PID); strings.Contains(cgroup, id) {
+	err = errOtherProcess
+	if strings.Contains(cgroup, id) {
 		first.WriteStderr(reason.Error())
 		err = first.Signal(unix.SIGKILL)
 	}
 	switch {
-	case errors.Is(err, proc.ErrStuck):
-		return err
-	case err != nil:
+	case errors.Is(err, errOtherProcess), errors.Is(err, os.ErrPermission):
 		log.WithError(err).Error("can't stop a container that has no share; run the plugin as root in the host's PID namespace")
-	default:
+		return nil
+	case err == nil:
 		log.Warn(reason.Error())
 	}
-	return nil
+	return err
 }

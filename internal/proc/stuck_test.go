@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"context"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -39,6 +40,22 @@ func TestACallThatBlocksKeepsOneThreadAndHoldsUpNoOtherProcess(t *testing.T) {
 
 	close(unblock)
 	require.Eventually(t, func() bool { return answers(1) && c.stuck.Load() == 0 }, time.Minute, time.Millisecond)
+}
+
+func TestKillWaitsForAProcessThatIsStuck(t *testing.T) {
+	id, unblock := sleeper(t, nil), make(chan bool)
+	_, err := within(&statCalls, id.PID, func() (bool, error) { return <-unblock, nil })
+	require.ErrorIs(t, err, ErrStuck)
+
+	killed := make(chan error)
+	go func() { killed <- id.Kill(t.Context()) }()
+	brief, cancel := context.WithTimeout(t.Context(), pollInterval)
+	defer cancel()
+	require.ErrorIs(t, id.Kill(brief), ErrStuck)
+
+	close(unblock)
+	require.NoError(t, <-killed)
+	assert.True(t, id.Wait(t.Context()))
 }
 
 func TestWriteStderrDoesNotWaitForAFullPipe(t *testing.T) {

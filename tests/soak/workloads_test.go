@@ -123,10 +123,10 @@ func (s *soak) checkShare(instance *harness.Instance, ownShare bool, held map[st
 	held[share] = func() { book(-1) }
 }
 
-// explainUngranted shows whether the plugin saw a container, what it made of it, and whether containerd has missed its exit.
+// explainUngranted shows what the plugin made of a container, and whether containerd has lost its sandbox or missed its exit.
 func (s *soak) explainUngranted(instance *harness.Instance) {
-	s.t.Log(s.n.Exec("sh", "-c", `cat "$1"; grep -lF "$2" /proc/[0-9]*/cgroup; grep -hF -e "$2" -e "pod=$3" /var/log/*.log`,
-		"sh", filepath.Join(stateDir, api.ReportsFile), instance.ID, instance.Pod.Name).Output())
+	const script = `cat "$1"; grep -lF "$2" /proc/[0-9]*/cgroup; grep -hF -e "$2" -e "pod=$3" -e "Failed to load" /var/log/*.log`
+	s.t.Log(s.n.Exec("sh", "-c", script, "sh", filepath.Join(stateDir, api.ReportsFile), instance.ID, instance.Pod.Name).Output())
 }
 
 func (s *soak) inspect(instance *harness.Instance) (env map[string]string, running bool) {
