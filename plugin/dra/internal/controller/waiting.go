@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -50,9 +51,11 @@ var enqueueWaiting = handler.EnqueueRequestsFromMapFunc(func(_ context.Context, 
 	return requests
 })
 
-// newlyUnschedulable passes the only change that can't wait for a group's next recheck, which looks at each of its pods.
-var newlyUnschedulable = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-	return !inventory.IsUnschedulable(e.ObjectOld.(*corev1.Pod)) && inventory.IsUnschedulable(e.ObjectNew.(*corev1.Pod))
+// urgentUpdates leaves the others, such as a pod being bound, to a group's next recheck, as that looks at each of its pods.
+var urgentUpdates = predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+	before, after := e.ObjectOld.(*corev1.Pod), e.ObjectNew.(*corev1.Pod)
+	return !inventory.IsUnschedulable(before) && inventory.IsUnschedulable(after) ||
+		!maps.Equal(request.Filter(before.Annotations), request.Filter(after.Annotations))
 }}
 
 // waitingReconciler takes a group of waiting pods. It records an event that says why they wait. In mode dra it keeps their
@@ -67,7 +70,7 @@ type waitingReconciler struct {
 }
 
 func addWaiting(ctx context.Context, mgr manager.Manager, c *cluster.Cluster, events *kube.Events) error {
-	b := builder.ControllerManagedBy(mgr).Named("waiting").Watches(&corev1.Pod{}, enqueueWaiting, builder.WithPredicates(newlyUnschedulable))
+	b := builder.ControllerManagedBy(mgr).Named("waiting").Watches(&corev1.Pod{}, enqueueWaiting, builder.WithPredicates(urgentUpdates))
 	if c.Mode == kube.DRA {
 		b = b.For(&resourcev1.ResourceClaimTemplate{})
 	}
@@ -81,16 +84,18 @@ func (r *waitingReconciler) Reconcile(ctx context.Context, group reconcile.Reque
 	err := r.List(ctx, &list, client.InNamespace(group.Namespace), inGroup, client.UnsafeDisableDeepCopy)
 	if err == nil && len(list.Items) == 0 && r.Mode == kube.DRA {
 		return r.deleteTemplate(ctx, group.NamespacedName)
+	} else if err != nil || len(list.Items) == 0 {
+		return reconcile.Result{}, err
 	}
 	// A pod whose annotations were changed while the webhook was away keeps the template, but has no say in it.
 	pods := slices.DeleteFunc(list.Items, func(pod corev1.Pod) bool { return claim.TemplateName(pod.Annotations) != group.Name })
-	if err != nil || len(pods) == 0 {
-		return reconcile.Result{}, err
+	if len(pods) == 0 {
+		return recheckUnless(nil)
 	}
 	asked, err := request.ParsePod(pods[0].Annotations)
 	if err != nil {
 		recordRefusal(ctx, r.events, err, pods...)
-		return reconcile.Result{}, nil
+		return recheckUnless(nil)
 	}
 	if why := r.Unschedulable(group.Namespace, asked); why != nil {
 		recordRefusal(ctx, r.events, why, pods...)
