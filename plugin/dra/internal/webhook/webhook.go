@@ -91,6 +91,9 @@ func (h handler) Handle(ctx context.Context, req admission.Request) admission.Re
 		if isPod {
 			return checkPodUpdate(req, unchanged)
 		}
+		if unchanged && annotations != nil { // An object that was malformed before the webhook came can still be scaled and deleted.
+			return admission.Allowed("")
+		}
 	}
 	defaults, err := h.DefaultsOf(ctx, req.Namespace)
 	if err != nil {
@@ -99,8 +102,6 @@ func (h handler) Handle(ctx context.Context, req admission.Request) admission.Re
 	asked, warnings, err := h.validate(req.Namespace, defaults, object)
 	var response admission.Response
 	switch {
-	case unchanged && annotations != nil: // An object that was malformed before the webhook came can still be scaled and deleted.
-		return admission.Allowed("")
 	case err != nil && !unchanged:
 		response = deny(err)
 	case asked != nil && isPod:
