@@ -57,6 +57,7 @@ func (o *options) startKubernetes() error {
 		await(command("kubectl", "get", "--raw=/readyz"), "etcd", "kube-apiserver"),
 
 		component("kube-controller-manager", "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200", "--kube-api-burst=200",
+			"--resource-quota-sync-period=3h", // A recount forgets the pods that are being admitted at that moment.
 			"--service-account-private-key-file="+accountKey, "--root-ca-file="+kubeDir+"/apiserver.crt"),
 		// A newer scheduler has to act as the API server's version.
 		component("kube-scheduler", "--leader-elect=false", "--secure-port=0", "--emulated-version=1.34"),

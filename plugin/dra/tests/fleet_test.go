@@ -174,9 +174,12 @@ func (f *fleet) prepare(podCount int) (admitted []corev1.Pod) {
 			quota = podCount / teams * 8000
 		}
 		f.kubectl("create", "namespace", namespace)
-		f.kubectl("-n", namespace, "create", "quota", "gpu", fmt.Sprintf("--hard=requests.%s=%d", inventory.MemoryResource, quota))
+		f.kubectl("-n", namespace, "create", "quota", "gpu", fmt.Sprintf("--hard=services=0,requests.%s=%d", inventory.MemoryResource, quota))
 		f.kubectl("-n", namespace, "wait", "--for=create", "serviceaccount/default", "--timeout=2m")
-		f.kubectl("-n", namespace, "wait", "--for=jsonpath={.status.used}", "quota/gpu", "--timeout=2m")
+		f.Until("the API server enforces the quota", func() bool { // Its cache learns of a quota later than its clients can.
+			probe := f.Exec("kubectl", "-n", namespace, "create", "service", "clusterip", "probe", "--tcp=80", "--dry-run=server")
+			return strings.Contains(probe.Stderr, "exceeded quota")
+		})
 	}
 	random := rand.New(rand.NewPCG(1, uint64(podCount)))
 	var pods []corev1.Pod
@@ -191,7 +194,7 @@ func (f *fleet) prepare(podCount int) (admitted []corev1.Pod) {
 	for _, p := range f.pods(func(p corev1.Pod) bool { return p.Namespace == "mixed-0" }) {
 		counted += inventory.Requested(&p).Memory
 	}
-	require.LessOrEqual(f.t, counted, size.MiB(podCount/teams*8000))
+	require.LessOrEqual(f.t, counted, size.MiB(podCount/teams*8000), f.kubectl("-n", "mixed-0", "get", "quota", "-oyaml", "--show-managed-fields"))
 	require.Less(f.t, len(admitted), podCount, "no quota was reached")
 	return admitted
 }
