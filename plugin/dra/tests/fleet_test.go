@@ -194,7 +194,8 @@ func (f *fleet) prepare(podCount int) (admitted []corev1.Pod) {
 	for _, p := range f.pods(func(p corev1.Pod) bool { return p.Namespace == "mixed-0" }) {
 		counted += inventory.Requested(&p).Memory
 	}
-	require.LessOrEqual(f.t, counted, size.MiB(podCount/teams*8000), f.kubectl("-n", "mixed-0", "get", "quota", "-oyaml", "--show-managed-fields"))
+	writers := f.kubectl("-n", "mixed-0", "get", "quota", "-o", "yaml", "--show-managed-fields")
+	require.LessOrEqual(f.t, counted, size.MiB(podCount/teams*8000), writers)
 	require.Less(f.t, len(admitted), podCount, "no quota was reached")
 	return admitted
 }
