@@ -112,8 +112,13 @@ func (h *handler) inspectOnce(pod *nri.PodSandbox, container *nri.Container) (ve
 		}
 	case missedItsGrant:
 		// The error alone is not enough: older containerds log it, and start the container.
-		unreadable = cmp.Or(errFirst, kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), first, errNoGrant))
-		report(errNoGrant.Detail)
+		unreadable = errFirst
+		if err := kill(h.logFor(holderOf(pod), container.GetName()), container.GetId(), first, errNoGrant); err != nil && first.Alive() {
+			unreadable = err
+		}
+		if unreadable == nil {
+			report(errNoGrant.Detail)
+		}
 	}
 	return found, unreadable
 }

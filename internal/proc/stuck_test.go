@@ -52,6 +52,7 @@ func TestKillWaitsForAProcessThatIsStuck(t *testing.T) {
 	brief, cancel := context.WithTimeout(t.Context(), pollInterval)
 	defer cancel()
 	require.ErrorIs(t, id.Kill(brief), ErrStuck)
+	require.Error(t, brief.Err(), "it gave up early")
 
 	close(unblock)
 	require.NoError(t, <-killed)
