@@ -97,10 +97,11 @@ func nobodyInVain(t *testing.T, c cluster) {
 	greedy.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"cpu": resource.MustParse("1000")}
 	c.apply(toJSON(greedy), toJSON(withClass("patient", newPod("patient", "memory=8Gi"))),
 		toJSON(withClass("urgent", newPod("two", "memory=2Gi", "gpus=2"))))
-	c.awaitEvent("patient", "ShareWaiting", "no-capacity")
-	c.Until("the pod that needs two GPUs is told why it waits", func() bool {
-		return strings.Contains(c.kubectl("get", "events", "--field-selector=involvedObject.name=two"), "mpshare: no-capacity")
-	})
+	for _, name := range []string{"patient", "two"} { // In mode totals either may be bound, and then hears it from the node.
+		c.Until(name+" is told why it waits", func() bool {
+			return strings.Contains(c.kubectl("get", "events", "--field-selector=involvedObject.name="+name), "mpshare: no-capacity")
+		})
+	}
 	require.ElementsMatch(t, before, runningNames(c))
 	c.kubectl("delete", "pod", "patient", "two")
 
