@@ -76,8 +76,9 @@ func runSoak(t *testing.T, n *harness.Node, seed uint64, lives int) {
 		s.onRelease = false
 	}
 	// A daemon that keeps being killed can't be seen to leak. So these two live through the rest.
-	n.Restart(harness.MPSD)
 	n.Restart(harness.Plugin)
+	n.Restart(harness.MPSD) // Last, so that it can't report the old plugin as connected.
+	n.AwaitReady()
 	s.run(lives*1/10, 0, nonFatalFaults)
 	warm := s.checkIdle()
 	s.run(lives*4/10, 1, nonFatalFaults)
